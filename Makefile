@@ -11,7 +11,7 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -MMD -MP
 
 # Objects are built twice: for users, and with their assertions for the unit tests.
 RELEASE := -DNDEBUG -flto -fPIC -fvisibility=hidden -fno-plt -ftls-model=initial-exec
-sources = $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c $(folder)/*.S))
+sources = $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c))
 objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(basename $(call sources,$(2))))
 
 .PHONY: all clean
@@ -36,10 +36,6 @@ $(BUILD)/%/core.a:
 $(BUILD)/release/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(RELEASE) -c -o $@ $<
-
-$(BUILD)/release/%.o: %.S
-	@mkdir -p $(@D)
-	$(COMPILE) -c -o $@ $<
 
 $(BUILD)/debug/%.o: %.c
 	@mkdir -p $(@D)

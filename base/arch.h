@@ -1,0 +1,50 @@
+/* Everything that is specific to a processor. A port adds its branch here. */
+#ifndef BASE_ARCH_H
+#define BASE_ARCH_H
+
+#include <stdint.h>
+
+#if !defined(__x86_64__)
+#error "gpupool runs on x86-64 only; base/arch.h holds all that a port must supply"
+#endif
+
+#define CACHE_LINE 64
+
+/* The symbol version under which every glibc for this processor exports dlsym. */
+#define ARCH_DLSYM_VERSION "GLIBC_2.2.5"
+
+/* Defines the exported function `name`, of two pointer arguments, as a jump to the function that
+ * `choose` returns for them. The target sees the original caller's return address. */
+#define ARCH_DEFINE_DISPATCHER(name, choose)           \
+    __asm__(".pushsection .text\n"                     \
+            ".globl " #name "\n"                       \
+            ".type " #name ", @function\n" #name ":\n" \
+            "    .cfi_startproc\n"                     \
+            "    endbr64\n"                            \
+            "    push %rdi\n"                          \
+            "    push %rsi\n"                          \
+            "    sub $8, %rsp\n"                       \
+            "    .cfi_adjust_cfa_offset 24\n"          \
+            "    call " #choose "\n"                   \
+            "    add $8, %rsp\n"                       \
+            "    pop %rsi\n"                           \
+            "    pop %rdi\n"                           \
+            "    .cfi_adjust_cfa_offset -24\n"         \
+            "    jmp *%rax\n"                          \
+            "    .cfi_endproc\n"                       \
+            ".size " #name ", . - " #name "\n"         \
+            ".popsection")
+
+/* A counter that rises at a constant, unstated rate, and agrees between cores. */
+static inline uint64_t arch_ticks(void)
+{
+    return __builtin_ia32_rdtsc();
+}
+
+/* Tells the core that the caller is spinning. */
+static inline void arch_pause(void)
+{
+    __builtin_ia32_pause();
+}
+
+#endif

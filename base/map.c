@@ -1,0 +1,80 @@
+#include "base/map.h"
+
+#include <assert.h>
+
+#include "base/meta.h"
+
+#define FIRST_CAPACITY 256
+
+static bool grow(struct map *map)
+{
+    struct map grown = {.capacity = map->capacity ? 2 * map->capacity : FIRST_CAPACITY,
+                        .count = map->count};
+
+    grown.entries = meta_map(grown.capacity * sizeof(struct map_entry));
+    if (!grown.entries)
+        return false;
+
+    for (size_t i = 0; i < map->capacity; i++)
+        if (map->entries[i].key)
+            *map_probe(&grown, map->entries[i].key) = map->entries[i];
+    map_clear(map);
+    *map = grown;
+    return true;
+}
+
+bool map_put(struct map *map, uintptr_t key, void *value)
+{
+    assert(key);
+
+    /* A map that can't grow only gets slower, until its last vacancy, which ends every probe. */
+    if (unlikely(3 * map->count >= map->capacity) && !grow(map) && map->count + 1 >= map->capacity)
+        return false;
+
+    struct map_entry *entry = map_probe(map, key);
+    map->count += !entry->key;
+    *entry = (struct map_entry){key, value};
+    return true;
+}
+
+/* Empties the entry at `gap`, moving back each later one whose probe would have stopped there. */
+static void vacate(struct map *map, size_t gap)
+{
+    size_t mask = map->capacity - 1;
+
+    for (size_t i = (gap + 1) & mask; map->entries[i].key; i = (i + 1) & mask) {
+        size_t displacement = (i - map_hash(map->entries[i].key)) & mask;
+
+        if (displacement >= ((i - gap) & mask)) {
+            map->entries[gap] = map->entries[i];
+            gap = i;
+        }
+    }
+    map->entries[gap] = (struct map_entry){0};
+    map->count--;
+}
+
+void *map_remove(struct map *map, uintptr_t key)
+{
+    if (unlikely(!map->count))
+        return NULL;
+
+    struct map_entry *entry = map_probe(map, key);
+    void *value = entry->value;
+    if (entry->key)
+        vacate(map, (size_t)(entry - map->entries));
+    return value;
+}
+
+void map_drop_if(struct map *map, bool (*is_dropped)(void *value, void *context), void *context)
+{
+    for (size_t i = 0; i < map->capacity; i++)
+        while (map->entries[i].key && is_dropped(map->entries[i].value, context))
+            vacate(map, i);
+}
+
+void map_clear(struct map *map)
+{
+    meta_unmap(map->entries, map->capacity * sizeof(struct map_entry));
+    *map = (struct map){0};
+}

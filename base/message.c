@@ -1,0 +1,96 @@
+#include "base/message.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Under PIPE_BUF, so that lines from many ranks don't interleave. */
+#define LONGEST_LINE 1024
+#define LONGEST_RANK 9
+
+static enum log_level shown_level = LOG_WARN;
+
+void message_set_level(enum log_level level)
+{
+    shown_level = level;
+}
+
+int process_rank(void)
+{
+    static const char *const names[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK",
+                                        "SLURM_PROCID"};
+
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *value = getenv(names[i]);
+        size_t digits = value ? strspn(value, "0123456789") : 0;
+        int rank = 0;
+
+        if (!digits || digits > LONGEST_RANK || value[digits])
+            continue;
+        for (; *value; value++)
+            rank = 10 * rank + (*value - '0');
+        return rank;
+    }
+    return -1;
+}
+
+/* A program that never writes to its standard error must not die because we did. */
+static void write_without_sigpipe(const char *line, size_t length)
+{
+    sigset_t only_sigpipe, old_mask, pending;
+    ssize_t written;
+
+    sigemptyset(&only_sigpipe);
+    sigaddset(&only_sigpipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &only_sigpipe, &old_mask);
+    sigpending(&pending);
+    do
+        written = write(STDERR_FILENO, line, length);
+    while (written < 0 && errno == EINTR);
+    if (written < 0 && errno == EPIPE && !sigismember(&pending, SIGPIPE))
+        sigtimedwait(&only_sigpipe, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &old_mask, NULL);
+}
+
+PRINTF_LIKE(1, 0) static void print(const char *format, va_list arguments)
+{
+    char line[LONGEST_LINE];
+    int saved_errno = errno, rank = process_rank();
+    int start = rank < 0 ? snprintf(line, sizeof(line), "gpupool[%d]: ", getpid())
+                         : snprintf(line, sizeof(line), "gpupool[%d, rank %d]: ", getpid(), rank);
+    size_t length;
+
+    vsnprintf(line + start, sizeof(line) - (size_t)start, format, arguments);
+    for (length = 0; line[length]; length++)
+        if ((unsigned char)line[length] < ' ' || line[length] == '\x7f')
+            line[length] = '?';
+    line[length++] = '\n';
+    write_without_sigpipe(line, length);
+    errno = saved_errno;
+}
+
+void message(enum log_level level, const char *format, ...)
+{
+    va_list arguments;
+
+    if (level > shown_level)
+        return;
+    va_start(arguments, format);
+    print(format, arguments);
+    va_end(arguments);
+}
+
+void fatal(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    print(format, arguments);
+    va_end(arguments);
+    abort();
+}

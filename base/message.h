@@ -1,0 +1,35 @@
+/* Lines on standard error, each marked with the process that wrote it. Safe inside malloc: a
+ * message is one write, without stdio's locks, and changes neither errno nor the process's fate
+ * when nobody is reading. Control characters are shown as '?', and a long line is cut. */
+#ifndef BASE_MESSAGE_H
+#define BASE_MESSAGE_H
+
+#include "base/compiler.h"
+
+enum log_level {
+    LOG_QUIET,
+    LOG_WARN,
+    LOG_SUMMARY,
+    LOG_DEBUG,
+};
+
+/* Messages above `level` are dropped. It starts as LOG_WARN. */
+void message_set_level(enum log_level level);
+
+void message(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Warns the first time that this place in the code is reached. */
+#define warn_once(...)                                          \
+    do {                                                        \
+        static char warned;                                     \
+        if (!__atomic_exchange_n(&warned, 1, __ATOMIC_RELAXED)) \
+            message(LOG_WARN, __VA_ARGS__);                     \
+    } while (0)
+
+/* Names a misuse by the program, whatever the level, and aborts. */
+_Noreturn void fatal(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* This process's rank in a distributed job, from torchrun, else MPI, else Slurm; or -1. */
+int process_rank(void);
+
+#endif

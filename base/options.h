@@ -1,0 +1,103 @@
+/* The settings. One table drives the variables, the command's flags, its help and the docs. */
+#ifndef BASE_OPTIONS_H
+#define BASE_OPTIONS_H
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "base/message.h"
+
+#define OPTION_PREFIX "GPUPOOL_"
+
+#define LIMIT_NONE SIZE_MAX
+#define KEEP_ALL SIZE_MAX
+#define KEEP_AUTO (SIZE_MAX - 1)
+#define TRACE_SIZE_FULL SIZE_MAX
+#define TRACE_HOST_ALL 0
+#define TRACE_HOST_OFF SIZE_MAX
+
+/* A cap in bytes or, if `share` isn't 0, as a share of all the memory. */
+struct limit {
+    size_t bytes;
+    double share;
+};
+
+/* How a pool grows and shrinks. The first three are 0 when unset. */
+struct sizing_options {
+    double fraction;
+    size_t initial, reallocate;
+    struct limit limit;
+    size_t keep;
+};
+
+enum served {
+    SERVE_DEVICE = 1,
+    SERVE_ASYNC = 2,
+    SERVE_HOST = 4,
+    SERVE_PINNED = 8,
+};
+
+enum free_mode {
+    FREE_SYNC,
+    FREE_DEFERRED,
+};
+
+enum stacks {
+    STACKS_AUTO,
+    STACKS_OFF,
+    STACKS_CALLER,
+};
+
+struct options {
+    struct sizing_options device, host;
+    unsigned served; /* enum served, or-ed */
+    enum free_mode free_mode;
+    char bypass[PATH_MAX]; /* comma-separated */
+    char trace[PATH_MAX];  /* empty when unset */
+    size_t trace_size, trace_host;
+    enum stacks stacks;
+    enum log_level log;
+};
+
+struct option_type;
+
+struct option_entry {
+    const char *name;     /* the variable; the flag is its lower case, with dashes for the prefix */
+    const char *fallback; /* the default as a user would type it; NULL for unset */
+    const struct option_type *type;
+    size_t offset; /* of its field in struct options */
+    const char *meaning;
+};
+
+/* Ends with an entry whose name is NULL. */
+extern const struct option_entry option_table[];
+
+/* The values that `entry` accepts, in words. */
+const char *option_forms(const struct option_entry *entry);
+
+/* What is wrong with a setting: its name, its value, and the accepted forms or the nearest name. */
+struct option_complaint {
+    char text[384];
+};
+
+void options_set_defaults(struct options *options);
+
+/* Sets the option whose variable is `name`; an empty `value` means the default. If either is bad,
+ * returns false with `complaint` filled in, and leaves the default in place; but a bad device limit
+ * becomes 0, because a cap never fails open. */
+bool options_set(struct options *options, const char *name, const char *value,
+                 struct option_complaint *complaint);
+
+/* Sets the defaults, then each GPUPOOL_ variable of `environment`. Calls `complain` for each bad
+ * one, with what the library does about it, and returns how many there were. */
+int options_read(struct options *options, char *const *environment,
+                 void (*complain)(const char *complaint, const char *consequence));
+
+/* The options of this process, read once, with a warning for each bad one. The loader may call
+ * malloc before there is an environment: until then, these are the defaults. */
+const struct options *process_options(void);
+
+/* The cap in bytes on a memory of `total` bytes. */
+size_t limit_bytes(struct limit limit, size_t total);
+
+#endif

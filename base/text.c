@@ -1,0 +1,61 @@
+#include "base/text.h"
+
+#include <string.h>
+
+#include "base/size.h"
+
+#define LONGEST_NAME 63
+
+bool text_is_word(const char *text, const char *word)
+{
+    while (text_is_blank(*text))
+        text++;
+    for (; *word; text++, word++)
+        if (text_upper(*text) != text_upper(*word))
+            return false;
+    while (text_is_blank(*text))
+        text++;
+    return !*text;
+}
+
+bool text_starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool text_next_item(const char **list, char *item, size_t capacity)
+{
+    const char *start = *list;
+
+    while (*start == ',' || text_is_blank(*start))
+        start++;
+
+    size_t length = strcspn(start, ",");
+    *list = start + length;
+    while (length && text_is_blank(start[length - 1]))
+        length--;
+    length = size_min(length, capacity - 1);
+    memcpy(item, start, length);
+    item[length] = '\0';
+    return length != 0;
+}
+
+unsigned text_distance(const char *a, const char *b)
+{
+    size_t a_length = strnlen(a, LONGEST_NAME), b_length = strnlen(b, LONGEST_NAME);
+    size_t row[LONGEST_NAME + 1];
+
+    for (size_t j = 0; j <= b_length; j++)
+        row[j] = j;
+    for (size_t i = 0; i < a_length; i++) {
+        size_t diagonal = row[0]++;
+
+        for (size_t j = 0; j < b_length; j++) {
+            size_t changed = diagonal + (text_upper(a[i]) != text_upper(b[j]));
+
+            diagonal = row[j + 1];
+            row[j + 1] = size_min(changed, size_min(row[j], row[j + 1]) + 1);
+        }
+    }
+    return (unsigned)row[b_length];
+}

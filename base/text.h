@@ -1,0 +1,31 @@
+/* ASCII text helpers. <ctype.h> needs the locale, which isn't set up at the first malloc. */
+#ifndef BASE_TEXT_H
+#define BASE_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+static inline bool text_is_blank(char c)
+{
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+static inline char text_upper(char c)
+{
+    return (char)(c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c);
+}
+
+/* True if `text` is `word`, letter case and surrounding blanks aside. */
+bool text_is_word(const char *text, const char *word);
+
+bool text_starts_with(const char *text, const char *prefix);
+
+/* Copies the next comma-separated item of `*list` to `item`, without its surrounding blanks and
+ * cut to fit, and moves `*list` past it. Returns false at the end of the list. */
+bool text_next_item(const char **list, char *item, size_t capacity);
+
+/* How many letters must be added, dropped or changed to turn one name into the other, letter case
+ * aside. Only the first 63 letters of each count. */
+unsigned text_distance(const char *a, const char *b);
+
+#endif

@@ -1,0 +1,61 @@
+/* Tests of whole programs. They need only a C compiler, so that they can run on any GPU machine.
+ *
+ * A test program runs each of its tests in a new process, twice: alone, and under the library. Both
+ * runs must pass, write nothing to standard output, and write to standard error only what the test
+ * expects. Usage: PROGRAM LIBRARY [PART OF A TEST'S NAME]. */
+#ifndef TESTS_PRELOAD_HARNESS_H
+#define TESTS_PRELOAD_HARNESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct test {
+    const char *name;
+    void (*run)(void);
+    const char *environment; /* NAME=value settings, separated by spaces */
+    bool library_only;       /* it is about something that only the library does */
+    const char *says;        /* what standard error contains under the library; NULL for nothing */
+    int lines;               /* if not 0, how many lines that makes */
+    int signal;              /* the signal that ends it under the library, if any */
+    struct test *next;
+};
+
+void harness_register(struct test *test);
+
+/* TEST(name, .field = value, ...) { body } */
+#define TEST(test_name, ...)                                                           \
+    static void test_name(void);                                                       \
+    __attribute__((constructor)) static void register_##test_name(void)                \
+    {                                                                                  \
+        static struct test test = {.name = #test_name, .run = test_name, __VA_ARGS__}; \
+        harness_register(&test);                                                       \
+    }                                                                                  \
+    static void test_name(void)
+
+/* Each program defines this. It is called in the test's process after a test under the library
+ * has passed, and fails unless the library was really in the path. */
+void prove_library_was_used(void);
+
+bool under_library(void);
+
+/* True if `address` lies in the library. */
+bool is_in_library(const void *address);
+
+/* An empty directory for this run, removed afterwards. In `environment`, it is spelt `@`. */
+const char *scratch_directory(void);
+
+_Noreturn void skip(const char *reason);
+_Noreturn void fail_at(const char *file, int line, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+#define expect(condition) ((condition) ? (void)0 : fail_at(__FILE__, __LINE__, "%s", #condition))
+
+#define expect_that(left, relation, right)                                                        \
+    do {                                                                                          \
+        long long left_value = (long long)(left), right_value = (long long)(right);               \
+        if (!(left_value relation right_value))                                                   \
+            fail_at(__FILE__, __LINE__, "%s %s %s, but they are %lld and %lld", #left, #relation, \
+                    #right, left_value, right_value);                                             \
+    } while (0)
+
+#endif

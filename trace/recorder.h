@@ -1,0 +1,111 @@
+/* The flight recorder: what the shim tells it.
+ *
+ * Every function is safe inside malloc, keeps errno, and can't fail: a trace that can't be written
+ * costs one warning. Nothing is created before the first event.
+ *
+ * Device events go to lanes, one for each device and one for pinned memory. The caller serialises
+ * all calls that concern one lane, and makes them in the order in which they took effect. */
+#ifndef TRACE_RECORDER_H
+#define TRACE_RECORDER_H
+
+#include <stdbool.h>
+
+#include "base/compiler.h"
+
+#define TRACE_DEVICES 64
+#define TRACE_PINNED_LANE TRACE_DEVICES
+
+/* The call that a block came from. The values are part of the file format. */
+enum trace_kind {
+    TRACE_KIND_SYNC,
+    TRACE_KIND_ASYNC,
+    TRACE_KIND_OWN_POOL, /* from a stream-ordered pool that the program created */
+    TRACE_KIND_GRAPH,    /* allocated during a stream capture */
+    TRACE_KIND_PITCHED,
+    TRACE_KIND_MANAGED,
+    TRACE_KIND_ARRAY,   /* its address is the array's handle */
+    TRACE_KIND_VIRTUAL, /* cuMemCreate; its address is the handle */
+    TRACE_KIND_PINNED,
+    TRACE_KIND_HOST,
+};
+
+/* Who served a block. All but a pooled block count as reserved memory themselves while live. */
+enum trace_source {
+    TRACE_POOLED,
+    TRACE_DIRECT,    /* the driver, because it is too large for the pool's chunks */
+    TRACE_FORWARDED, /* the driver, because the pool doesn't serve such calls */
+};
+
+/* Names the code that made a call, given the address that the call returns to. 0 is unknown. May
+ * take the loader's lock, so no lock of ours may be held. */
+uint32_t trace_site(const void *caller);
+
+enum trace_stream_kind {
+    TRACE_STREAM_CREATED,
+    TRACE_STREAM_LEGACY,
+    TRACE_STREAM_PER_THREAD,
+};
+
+/* One lifetime of a stream: a handle that the driver reuses is opened again. The result may be
+ * NULL, which everywhere below means "no stream", as for cudaMalloc and cudaFree. */
+struct trace_stream *trace_stream_open(int lane, enum trace_stream_kind kind, uintptr_t handle);
+void trace_stream_close(int lane, struct trace_stream *stream);
+
+struct trace_block {
+    uintptr_t address;
+    size_t size; /* as requested */
+    enum trace_kind kind;
+    enum trace_source source;
+};
+
+/* Records an allocation, and returns the tag to give to trace_free. */
+uint32_t trace_allocate(int lane, struct trace_stream *stream, const struct trace_block *block,
+                        uint32_t site);
+void trace_free(int lane, struct trace_stream *stream, const struct trace_block *block,
+                uint32_t tag);
+
+/* A pool got a chunk from the driver, or gave one back. */
+void trace_grow(int lane, uintptr_t address, size_t size);
+void trace_release(int lane, uintptr_t address, size_t size);
+
+/* A cudaFree waited for the device. */
+void trace_stall(int lane, uint64_t nanoseconds);
+
+struct trace_failure {
+    size_t size; /* as requested */
+    enum trace_kind kind;
+    size_t largest_free; /* the largest free block in the pools */
+    size_t driver_free;  /* what the driver says is free */
+    size_t limit;        /* SIZE_MAX for none */
+};
+
+/* An allocation was refused for lack of memory. */
+void trace_fail(int lane, struct trace_stream *stream, const struct trace_failure *failure,
+                uint32_t site);
+
+/* A runtime allocation succeeded without reaching a driver hook. Needs no serialising. */
+void trace_missed(size_t size);
+
+/* Host events need no serialising, and no lock of ours may be held. A block is recorded after it
+ * is allocated and before it is freed, so the events of one address are in order. */
+
+/* The smallest request to record, or SIZE_MAX for none. Constant once there is an environment. */
+size_t trace_host_threshold(void);
+
+/* `size` is as requested; `caller` is as for trace_site. */
+void trace_host_allocate(uintptr_t address, size_t size, const void *caller);
+
+/* Does nothing if the block wasn't recorded. */
+void trace_host_free(uintptr_t address);
+
+/* The heap now holds this much of the kernel's memory. A lock of the heap may be held. */
+void trace_host_reserved(size_t bytes);
+
+/* In a forked child, while it has one thread: lets go of the parent's trace, with all of its tags
+ * and streams, whatever state other threads left it in. The child's first event starts another. */
+void trace_after_fork_in_child(void);
+
+/* Marks the trace as that of a process that exited. Events may still follow. */
+void trace_at_exit(void);
+
+#endif

@@ -1,6 +1,7 @@
 #include "tests/preload/harness.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <ftw.h>
 #include <limits.h>
 #include <signal.h>

@@ -2,7 +2,14 @@
 
 BUILD := build
 CFLAGS ?= -O2 -g
-CUDA_INCLUDE ?= /usr/local/cuda/include
+PREFIX ?= /usr/local
+
+# NVIDIA's headers come from an installed toolkit, or else scripts/rules.mk fetches them.
+CUDA_ROOT := $(or $(shell CUDA_HOME='$(CUDA_HOME)' scripts/find-toolkit.sh),$(BUILD)/cuda)
+CUDA_INCLUDE ?= $(CUDA_ROOT)/include
+
+# As a prerequisite, this installs the tests' packages. One named on the command line is used as is.
+PYTHON := $(BUILD)/venv/bin/python
 
 # Flags that the code needs, whatever CFLAGS says.
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -isystem $(CUDA_INCLUDE)
@@ -14,7 +21,7 @@ RELEASE := -DNDEBUG -flto -fPIC -fvisibility=hidden -fno-plt -ftls-model=initial
 sources = $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c))
 objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(basename $(call sources,$(2))))
 
-.PHONY: all clean
+.PHONY: all install uninstall clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -41,8 +48,14 @@ $(BUILD)/debug/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) -c -o $@ $<
 
+install: all
+	@scripts/install.sh $(BUILD) '$(PREFIX)' '$(DESTDIR)'
+
+uninstall:
+	@scripts/install.sh --remove '$(PREFIX)' '$(DESTDIR)'
+
 clean:
 	$(RM) -r $(BUILD)
 
-include $(wildcard scripts/rules.mk tests/*/rules.mk tests/rules.mk)
+include scripts/rules.mk $(sort $(wildcard tests/*/rules.mk tests/*/*/rules.mk)) tests/rules.mk
 -include $(shell find $(BUILD) -path $(BUILD)/venv -prune -o -name '*.d' -type f -print 2>/dev/null)

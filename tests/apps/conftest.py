@@ -1,0 +1,96 @@
+"""Fixtures for running real programs, alone and under the library, and reading their traces."""
+
+import csv
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("BUILD", "build")
+TIMEOUT_SECONDS = 300
+
+# Settings of the caller's that would change what a test means.
+NOT_INHERITED = ("GPUPOOL_", "GPUSIM_", "LD_PRELOAD", "MAKEFLAGS", "MAKELEVEL", "MFLAGS")
+
+
+def built(name):
+    path = BUILD / name
+    if not path.exists():
+        pytest.fail(f"{path} is missing: run these tests with `make check-apps`", pytrace=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def root():
+    """The top of the source tree."""
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The build folder."""
+    return BUILD
+
+
+@pytest.fixture(scope="session")
+def library():
+    return built("libgpupool.so")
+
+
+@pytest.fixture
+def run(tmp_path):
+    """run(*command) runs a program alone in the test's folder, and returns the finished process.
+
+    `simulator=True` gives it the simulated driver, and `env` adds variables. It must exit with
+    `status`, unless that is None. Other keywords are those of subprocess.run.
+    """
+
+    def run(*command, simulator=False, env=None, status=0, **options):
+        variables = {k: v for k, v in os.environ.items() if not k.startswith(NOT_INHERITED)}
+        if simulator:
+            variables["LD_LIBRARY_PATH"] = built("sim/libcuda.so.1").parent
+        variables = {k: str(v) for k, v in (variables | (env or {})).items()}
+        options = {"cwd": tmp_path, "text": True, "timeout": TIMEOUT_SECONDS} | options
+        process = subprocess.run(
+            list(map(str, command)), env=variables, capture_output=True, check=False, **options
+        )
+        assert status in (None, process.returncode), (
+            f"{command} exited with {process.returncode}:\n{process.stdout}\n{process.stderr}"
+        )
+        return process
+
+    return run
+
+
+@pytest.fixture
+def preloaded(run, library):
+    """As `run`, but under the library. `trace` names the trace file to write."""
+
+    def preloaded(*command, trace=None, env=None, **options):
+        variables = {"LD_PRELOAD": library} | ({"GPUPOOL_TRACE": trace} if trace else {})
+        process = run(*command, env=variables | (env or {}), **options)
+        assert "cannot be preloaded" not in str(process.stderr)
+        return process
+
+    return preloaded
+
+
+@pytest.fixture
+def gpupool(run):
+    """As `run`, with the arguments of the gpupool command."""
+    return lambda *arguments, **options: run(built("gpupool"), *arguments, **options)
+
+
+@pytest.fixture
+def report(gpupool):
+    """report(trace) is what `gpupool report --json` says, parsed."""
+    return lambda trace: json.loads(gpupool("report", "--json", trace).stdout)
+
+
+@pytest.fixture
+def dump(gpupool):
+    """dump(trace) is the rows of `gpupool dump`, each a dictionary by column name."""
+    return lambda trace: list(csv.DictReader(gpupool("dump", trace).stdout.splitlines()))

@@ -1,0 +1,41 @@
+/* Controls of the simulated driver, exported from its libcuda.so.1.
+ *
+ * A real driver has none of them, so a test that also runs on a GPU finds them with dlsym:
+ *
+ *     __typeof__(gpusim_calls) *calls = dlsym(driver, "gpusim_calls");
+ *
+ * A base name is the one that cuGetProcAddress takes: "cuMemAlloc", with no _v2 or _ptsz. */
+#ifndef GPUSIM_H
+#define GPUSIM_H
+
+#include <cuda.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#pragma GCC visibility push(default)
+
+/* Calls so far to all variants of `base_name`, failed ones too. NULL counts every call. */
+uint64_t gpusim_calls(const char *base_name);
+
+/* Makes the `nth` driver call from now, on any thread, return `error` and do nothing else.
+ * The next call is number 1; 0 disarms. */
+void gpusim_fail_call(uint64_t nth, CUresult error);
+
+/* As gpusim_fail_call, counting only calls to `base_name`. Each name is armed on its own. */
+void gpusim_fail_named(const char *base_name, uint64_t nth, CUresult error);
+
+/* Whether some armed failure has yet to happen. */
+int gpusim_failure_pending(void);
+
+/* Uses of dead handles and accesses to freed memory so far. GPUSIM_VERBOSE=1 prints each. */
+uint64_t gpusim_violations(void);
+
+/* The memory of `device` that is not free: a multiple of 2 MiB. */
+size_t gpusim_used_bytes(int device);
+
+/* Makes every later call return CUDA_ERROR_DEINITIALIZED, as at the exit of a process. */
+void gpusim_shut_down(void);
+
+#pragma GCC visibility pop
+
+#endif

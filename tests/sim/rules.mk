@@ -1,0 +1,35 @@
+# The simulated driver and runtime, and their own tests.
+
+SIM := $(BUILD)/sim
+SIM_OLD_VERSION := 11010
+SIM_COMPILE = $(COMPILE) -fPIC -fvisibility=hidden
+SIM_LINK = $(SIM_COMPILE) $(LDFLAGS) -shared -Wl,-soname,$(@F),-z,defs,-z,nodelete,-Bsymbolic
+sim_objects = $(patsubst tests/sim/%.c,$(SIM)/objects/%.o,$(wildcard tests/sim/$(1)/*.c))
+
+.PHONY: sim
+sim: $(SIM)/libcuda.so $(SIM)/old/libcuda.so
+
+$(SIM)/objects/%.o: tests/sim/%.c
+	@mkdir -p $(@D)
+	$(SIM_COMPILE) -c -o $@ $<
+
+$(SIM)/libcuda.so.1: $(call sim_objects,driver)
+	$(SIM_LINK) -o $@ $^
+
+$(SIM)/libcuda.so $(SIM)/old/libcuda.so: %: %.1
+	ln -sf $(<F) $@
+
+# The old driver is the same code with the newer symbols hidden. Each entry point's table row is
+# named <symbol>_since_<version>.
+$(SIM)/objects/old.map: $(call sim_objects,driver)
+	nm -P $^ | awk 'BEGIN { print "{ local:" } END { print "};" } \
+	    split($$1, row, "_since_") == 2 && row[2] + 0 > $(SIM_OLD_VERSION) { print row[1] ";" }' > $@
+
+$(SIM)/objects/old_settings.o: tests/sim/driver/settings.c
+	@mkdir -p $(@D)
+	$(SIM_COMPILE) -DNEWEST_VERSION=$(SIM_OLD_VERSION) -c -o $@ $<
+
+$(SIM)/old/libcuda.so.1: $(SIM)/objects/old.map $(SIM)/objects/old_settings.o \
+    $(filter-out %/settings.o,$(call sim_objects,driver))
+	@mkdir -p $(@D)
+	$(SIM_LINK) -Wl,--version-script=$< -o $@ $(filter %.o,$^)

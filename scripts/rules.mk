@@ -62,12 +62,13 @@ lint-warnings:
 	    CFLAGS='$(CFLAGS) -Werror' all
 
 # The object is the stamp of a file that passed, and its dependencies say when to look again.
+# Ubuntu's gcc fortifies by default, which brings warnings of its own.
 lint-tidy: $(LINTED_C:%.c=$(BUILD)/lint/tidy/%.o)
-$(BUILD)/lint/tidy/%.o: %.c $(wildcard .clang-tidy tests/.clang-tidy) | lint-tools
+$(BUILD)/lint/tidy/%.o: %.c .clang-tidy tests/.clang-tidy | lint-tools
 	@echo clang-tidy $<
 	@mkdir -p $(@D)
 	@clang-tidy --quiet $< -- $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) -fno-caret-diagnostics
-	@$(COMPILE) -Werror -c -o $@ $<
+	@$(COMPILE) -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -O2 -Werror -c -o $@ $<
 
 format: lint-tools python-lint
 	@clang-format -i $(LINTED_C) $(call tree,*.h)

@@ -15,5 +15,16 @@ unit-tools:
 
 $(call objects,debug,tests/unit) $(BUILD)/tests/unit: | unit-tools
 
-check-apps: check-tools $(PYTHON) all sim
+RUNTIME_CLIENTS := $(BUILD)/tests/apps/runtime-shared $(BUILD)/tests/apps/runtime-static
+
+check-apps: check-tools $(PYTHON) all sim $(RUNTIME_CLIENTS)
 	BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+# NVIDIA's own runtime. An RPATH, unlike a RUNPATH, wins over the simulator's LD_LIBRARY_PATH.
+CUDA_LIB ?= $(abspath $(firstword $(wildcard $(CUDA_ROOT)/lib64 $(CUDA_ROOT)/lib)))
+RUNTIME_shared = $(CUDA_LIB)/libcudart.so.13 -Wl,--disable-new-dtags,-rpath,$(CUDA_LIB)
+RUNTIME_static = $(CUDA_LIB)/libcudart_static.a -ldl -lrt
+
+$(RUNTIME_CLIENTS): $(BUILD)/tests/apps/runtime-%: $(BUILD)/debug/tests/apps/runtime_client.o
+	@mkdir -p $(@D)
+	$(COMPILE) $(LDFLAGS) -o $@ $< $(RUNTIME_$*)

@@ -12,7 +12,7 @@ command=$prefix/bin/gpupool
 
 refresh_loader_cache() {
     if [ -z "$destdir" ] && [ -w /etc/ld.so.cache ]; then
-        PATH=$PATH:/sbin:/usr/sbin ldconfig
+        PATH=$PATH:/sbin:/usr/sbin ldconfig -X
     fi
 }
 

@@ -37,7 +37,7 @@ def windows(text: Letters, rows: int, random: np.random.Generator) -> Array:
     """Random windows of the text, one to a row, with each letter one-hot."""
     starts = random.integers(len(text) - WINDOW, size=(rows, 1))
     one_hot = np.eye(len(ALPHABET), dtype=np.float32)
-    return one_hot[text[starts + np.arange(WINDOW)]].reshape(rows, -1)
+    return one_hot.take(text[starts + np.arange(WINDOW)], axis=0).reshape(rows, -1)
 
 
 class Network:
@@ -58,7 +58,8 @@ class Network:
         inputs, answers = batch[:, :INPUTS], batch[:, INPUTS:]
         hidden, guesses = self.forward(inputs)
         error = (guesses - answers) / len(batch)
-        gradients = [inputs.T @ (error @ self.weights[1].T * (hidden > 0)), hidden.T @ error]
+        hidden_error = error @ self.weights[1].T * (hidden > 0)
+        gradients: list[Array] = [inputs.T @ hidden_error, hidden.T @ error]
         for layer, gradient in enumerate(gradients):
             self.velocities[layer] = MOMENTUM * self.velocities[layer] - LEARNING_RATE * gradient
             self.weights[layer] += self.velocities[layer]

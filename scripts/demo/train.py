@@ -36,8 +36,9 @@ def manual() -> Letters:
 def windows(text: Letters, rows: int, random: np.random.Generator) -> Array:
     """Random windows of the text, one to a row, with each letter one-hot."""
     starts = random.integers(len(text) - WINDOW, size=(rows, 1))
-    one_hot = np.eye(len(ALPHABET), dtype=np.float32)
-    return one_hot.take(text[starts + np.arange(WINDOW)], axis=0).reshape(rows, -1)
+    letters = text[starts + np.arange(WINDOW)]
+    one_hot: Array = np.eye(len(ALPHABET), dtype=np.float32)[letters]
+    return one_hot.reshape(rows, -1)
 
 
 class Network:
@@ -57,9 +58,9 @@ class Network:
     def learn(self, batch: Array) -> None:
         inputs, answers = batch[:, :INPUTS], batch[:, INPUTS:]
         hidden, guesses = self.forward(inputs)
-        error = (guesses - answers) / len(batch)
-        hidden_error = error @ self.weights[1].T * (hidden > 0)
-        gradients: list[Array] = [inputs.T @ hidden_error, hidden.T @ error]
+        error: Array = (guesses - answers) / len(batch)
+        hidden_error: Array = error @ self.weights[1].T * (hidden > 0)
+        gradients = [inputs.T @ hidden_error, hidden.T @ error]
         for layer, gradient in enumerate(gradients):
             self.velocities[layer] = MOMENTUM * self.velocities[layer] - LEARNING_RATE * gradient
             self.weights[layer] += self.velocities[layer]

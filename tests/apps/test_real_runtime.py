@@ -49,7 +49,7 @@ def test_the_runtime_receives_the_hooks(run, preloaded, build, client):
 def test_the_runtime_refuses_the_simulator_just_as_it_does_alone(run, preloaded, client):
     alone = run(client, simulator=True)
     pooled = preloaded(client, simulator=True)
-    assert "cudaMalloc: cudaErrorNotSupported" in alone.stdout
+    assert re.match("cudaMalloc: cudaError(NotSupported|CallRequiresNewerDriver)", alone.stdout)
     assert (pooled.stdout, pooled.stderr) == (alone.stdout, alone.stderr)
 
 

@@ -1,0 +1,210 @@
+/* The layout of a trace, which docs/trace-format.md explains. It is a promise to users: a field is
+ * never moved or given another meaning without a new TRACE_VERSION.
+ *
+ * A trace is a header and a run of segments, each a slice of one table of fixed-size records. The
+ * writer may be killed between any two stores, so each change takes effect by its last store. */
+#ifndef TRACE_FORMAT_H
+#define TRACE_FORMAT_H
+
+#include <assert.h>
+
+#include "trace/recorder.h"
+
+#define TRACE_MAGIC "\x89GPUPOOL"
+#define TRACE_MAGIC_SIZE 8
+#define TRACE_VERSION 1
+#define TRACE_MEMFD_NAME "gpupool-trace"
+
+#define TRACE_HOST_LANE (TRACE_PINNED_LANE + 1)
+#define TRACE_LANES (TRACE_HOST_LANE + 1)
+
+/* A time is a count of ticks since the trace began. In a lane, no two events share one, and none
+ * has 0. */
+
+struct file_header {
+    char magic[TRACE_MAGIC_SIZE];
+    uint32_t version;
+    uint32_t first_segment; /* its offset */
+    uint64_t size;          /* where the last segment ends */
+    uint64_t start_unix_ns;
+    double ns_per_tick;
+    uint64_t exit_time; /* 0 unless the process exited */
+    uint64_t missed_allocations, missed_bytes;
+    uint64_t ring_size;      /* of each lane; UINT64_MAX keeps every event */
+    uint64_t host_threshold; /* the smallest host block recorded; UINT64_MAX for none */
+    int32_t pid, rank;       /* the rank is -1 outside a distributed job */
+    uint32_t is_incomplete;  /* some records other than events found no room in the file */
+    uint32_t unused[9];
+    char host[128];
+    char command[768];
+};
+
+enum table_type {
+    TABLE_LANE = 1,
+    TABLE_STREAMS,
+    TABLE_BLOCKS,
+    TABLE_PAGES,
+    TABLE_SITES, /* this and the next belong to no lane */
+    TABLE_TEXT,
+};
+
+/* Its records follow at once. One that is all zeroes has not been used. */
+struct file_segment {
+    uint32_t table, lane;
+    uint64_t size;  /* with this header and any padding */
+    uint64_t first; /* the index of its first record in the table */
+    uint64_t count;
+    uint32_t record_size;
+    uint32_t unused[7];
+};
+
+enum event_type {
+    EVENT_ALLOCATE = 1,
+    EVENT_FREE,
+    EVENT_GROW,
+    EVENT_RELEASE,
+    EVENT_STALL, /* its size is in nanoseconds */
+    EVENT_FAIL,
+    EVENT_MARK, /* its site holds the name */
+};
+
+#define ORIGIN_KIND_BITS 5
+
+struct file_event {
+    uint64_t time, address, size;
+    uint32_t site;
+    uint8_t type;
+    uint8_t origin;  /* enum trace_kind, with enum trace_source above ORIGIN_KIND_BITS */
+    uint16_t thread; /* numbered from 1 by first event, wrapping */
+};
+
+static inline uint8_t origin_of(enum trace_kind kind, enum trace_source source)
+{
+    return (uint8_t)(kind | source << ORIGIN_KIND_BITS);
+}
+
+static inline enum trace_kind origin_kind(uint8_t origin)
+{
+    return origin & ((1U << ORIGIN_KIND_BITS) - 1);
+}
+
+static inline enum trace_source origin_source(uint8_t origin)
+{
+    return origin >> ORIGIN_KIND_BITS;
+}
+
+#define PAGE_EVENTS 127
+
+/* Consecutive events of one stream. It is stale if `first` is below the stream's `overwritten`. */
+struct file_page {
+    uint64_t first; /* how many events came before these, under this stream's index */
+    uint32_t stream, count;
+    uint64_t unused[2];
+    struct file_event events[PAGE_EVENTS];
+};
+
+/* Besides enum trace_stream_kind: the calls that name no stream. It has index 0 in each lane. */
+#define STREAM_KIND_NONE 255
+
+/* The record of a closed stream is reused when its events and its blocks are gone. */
+struct file_stream {
+    uint64_t overwritten; /* events lost under this index, by earlier users of it too */
+    uint64_t inherited;   /* how many of them were those users' */
+    uint64_t opened;      /* the time of its first event; 0 while the record is unused */
+    uint64_t closed;
+    uint64_t handle;
+    uint32_t number; /* counts the lane's streams, and is never reused */
+    uint32_t kind;
+    uint64_t allocations, allocated_bytes, frees;
+    uint64_t live_bytes, peak_live_bytes; /* of blocks allocated on it, wherever they are freed */
+    uint64_t unused[5];
+};
+
+/* A block or a chunk that is live, or was at the lane's peak. Others linger until reused. */
+struct file_block {
+    uint64_t address, size;
+    uint64_t born, died; /* live while born > died */
+    uint32_t site, stream;
+    uint8_t origin, is_chunk;
+    uint16_t thread;
+    uint32_t link; /* the writer's own */
+};
+
+static inline bool block_is_live(const struct file_block *block)
+{
+    return block->born > block->died;
+}
+
+static inline bool block_was_live(const struct file_block *block, uint64_t time)
+{
+    return block->born && block->born <= time && (block_is_live(block) || block->died > time);
+}
+
+struct file_failure {
+    uint64_t time, size;
+    uint64_t live_bytes, reserved_bytes, largest_free, driver_free, limit;
+    uint32_t site, kind;
+};
+
+#define TIMELINE_SPANS 128
+
+/* All zeroes if no event fell in it. */
+struct file_span {
+    uint64_t most_live, least_live, most_reserved;
+    uint64_t last_live, last_reserved; /* set when a later span begins */
+};
+
+#define TRACE_SOURCES (TRACE_FORWARDED + 1)
+
+/* Totals since the trace began, whatever the ring has lost. */
+struct file_lane {
+    uint64_t last_time;
+    uint64_t live_bytes, reserved_bytes;
+    uint64_t allocations[TRACE_SOURCES], allocated_bytes, frees;
+    uint64_t peak_live_bytes, peak_time, reserved_at_peak, peak_reserved_bytes;
+    uint64_t chunks_got, chunks_released;
+    uint64_t stalls, stall_ns, longest_stall_ns;
+    uint64_t failures;   /* its lowest bit picks the latest of `failure` */
+    uint64_t span_shift; /* a span is 2^span_shift ticks; its lowest bit picks the `timeline` */
+    uint64_t unused[13];
+    struct file_failure failure[2];
+    struct file_span timeline[2][TIMELINE_SPANS];
+};
+
+enum site_type {
+    SITE_NATIVE = 1, /* an object's path, its build ID in hex, and a return address within it */
+    SITE_PYTHON,     /* a file, a function and a line */
+    SITE_NAME,       /* only a name */
+};
+
+/* One frame of a stack. Site 0 and text 0 mean unknown. */
+struct file_site {
+    uint64_t position;
+    uint32_t file, name; /* indexes of text */
+    uint32_t caller;     /* the next frame out, which has a lower index; or 0 */
+    uint32_t type;
+};
+
+/* A text runs on through as many records as it needs, and ends with a zero byte. */
+#define TEXT_RECORD_SIZE 16
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "traces are little-endian");
+static_assert(sizeof(struct file_header) == 1024, "layout");
+static_assert(offsetof(struct file_header, host) == 128, "layout");
+static_assert(sizeof(struct file_segment) == 64, "layout");
+static_assert(sizeof(struct file_event) == 32, "layout");
+static_assert(sizeof(struct file_page) == 4096, "layout");
+static_assert(sizeof(struct file_stream) == 128, "layout");
+static_assert(sizeof(struct file_block) == 48, "layout");
+static_assert(offsetof(struct file_lane, failure) == 256, "layout");
+static_assert(sizeof(struct file_lane) == 10624, "layout");
+static_assert(sizeof(struct file_site) == 24, "layout");
+
+/* The store that makes a change take effect: none before it is moved after it, or the reverse. */
+#define commit(pointer, value)                   \
+    do {                                         \
+        store_release(pointer, value);           \
+        __atomic_thread_fence(__ATOMIC_RELEASE); \
+    } while (0)
+
+#endif

@@ -1,0 +1,309 @@
+#include "trace/lane.h"
+
+#include "base/size.h"
+
+/* Some tens of microseconds. */
+#define FIRST_SPAN_SHIFT 16
+
+static struct file_span merge_spans(struct file_span early, struct file_span late)
+{
+    if (!late.most_live && !late.most_reserved)
+        return early;
+    if (early.most_live || early.most_reserved) {
+        late.most_live = size_max(early.most_live, late.most_live);
+        late.least_live = size_min(early.least_live, late.least_live);
+        late.most_reserved = size_max(early.most_reserved, late.most_reserved);
+    }
+    return late;
+}
+
+/* Builds the coarser timeline beside the one in force, and then switches to it. */
+static void double_spans(struct file_lane *totals)
+{
+    const struct file_span *fine = totals->timeline[totals->span_shift & 1];
+    struct file_span *coarse = totals->timeline[~totals->span_shift & 1];
+
+    for (size_t i = 0; i < TIMELINE_SPANS / 2; i++) {
+        coarse[i] = merge_spans(fine[2 * i], fine[2 * i + 1]);
+        coarse[TIMELINE_SPANS / 2 + i] = (struct file_span){0};
+    }
+    commit(&totals->span_shift, totals->span_shift + 1);
+}
+
+SLOW_PATH static void begin_span(struct lane *lane, uint64_t time)
+{
+    struct file_lane *totals = lane->totals;
+    uint64_t live = totals->live_bytes, reserved = totals->reserved_bytes;
+
+    lane->span->last_live = live;
+    lane->span->last_reserved = reserved;
+    while (time >> totals->span_shift >= TIMELINE_SPANS)
+        double_spans(totals);
+
+    uint64_t position = time >> totals->span_shift;
+    lane->span = &totals->timeline[totals->span_shift & 1][position];
+    *lane->span = merge_spans(*lane->span, (struct file_span){live, live, reserved, 0, 0});
+    lane->span_end = (position + 1) << totals->span_shift;
+    store_calibrate(lane->ring.store);
+}
+
+bool lane_start(struct lane *lane, struct store *store, uint32_t number)
+{
+    struct file_segment shape = {
+        .table = TABLE_LANE, .lane = number, .count = 1, .record_size = sizeof(struct file_lane)};
+
+    if (!lane->ring.no_stream.record && !ring_start(&lane->ring, store, number, 1))
+        return false;
+
+    struct file_lane *totals = store_add(store, shape);
+    if (!totals)
+        return false;
+    totals->span_shift = FIRST_SPAN_SHIFT;
+    lane->span = totals->timeline[FIRST_SPAN_SHIFT & 1];
+    lane->blocks.shape = (struct file_segment){
+        .table = TABLE_BLOCKS, .lane = number, .record_size = sizeof(struct file_block)};
+    store_release(&lane->totals, totals);
+    return true;
+}
+
+FAST_PATH uint64_t advance(struct lane *lane, uint64_t time)
+{
+    time = size_max(time, lane->totals->last_time + 1);
+    if (unlikely(time >= lane->span_end))
+        begin_span(lane, time);
+    lane->totals->last_time = time;
+    return time;
+}
+
+/* Writes `event` to the ring, and returns it, after settling the occasion's time and stream. */
+FAST_PATH struct file_event record(struct lane *lane, struct occasion *occasion,
+                                   struct file_event event)
+{
+    event.time = occasion->time = advance(lane, occasion->time);
+    event.site = occasion->site;
+    event.thread = occasion->thread;
+    occasion->stream = ring_stream(&lane->ring, occasion->stream, event.time);
+    ring_append(&lane->ring, occasion->stream, event);
+    return event;
+}
+
+FAST_PATH struct file_event block_event(enum event_type type, const struct trace_block *block)
+{
+    return (struct file_event){.type = type,
+                               .address = block->address,
+                               .size = block->size,
+                               .origin = origin_of(block->kind, block->source)};
+}
+
+FAST_PATH struct file_block *entry_of(const struct lane *lane, uint32_t tag)
+{
+    return table_at(&lane->blocks, tag - 1, sizeof(struct file_block));
+}
+
+__attribute__((noinline)) static bool add_spare_entry(struct lane *lane)
+{
+    uint32_t index;
+
+    if (!table_add(&lane->blocks, lane->ring.store, 1, &index))
+        return false;
+    lane->spare = index + 1;
+    return true;
+}
+
+FAST_PATH uint32_t add_entry(struct lane *lane, struct file_event event, uint32_t stream)
+{
+    if (unlikely(lane->spare == NO_TAG) && !add_spare_entry(lane))
+        return NO_TAG;
+
+    uint32_t tag = lane->spare;
+    struct file_block *entry = entry_of(lane, tag);
+    lane->spare = entry->link;
+    entry->address = event.address;
+    entry->size = event.size;
+    entry->site = event.site;
+    entry->stream = stream;
+    entry->origin = event.origin;
+    entry->is_chunk = event.type == EVENT_GROW;
+    entry->thread = event.thread;
+    commit(&entry->born, event.time);
+    return tag;
+}
+
+FAST_PATH void end_entry(struct lane *lane, struct file_block *entry, uint32_t tag, uint64_t time)
+{
+    commit(&entry->died, time);
+    if (entry->born > lane->totals->peak_time) {
+        entry->link = lane->spare;
+        lane->spare = tag;
+        return;
+    }
+    if (lane->held == NO_TAG)
+        lane->held_first = tag;
+    entry->link = lane->held;
+    lane->held = tag;
+}
+
+static void set_peak(struct lane *lane, uint64_t time)
+{
+    struct file_lane *totals = lane->totals;
+
+    totals->peak_live_bytes = totals->live_bytes;
+    totals->reserved_at_peak = totals->reserved_bytes;
+    commit(&totals->peak_time, time);
+    if (lane->held != NO_TAG) {
+        entry_of(lane, lane->held_first)->link = lane->spare;
+        lane->spare = lane->held;
+        lane->held = NO_TAG;
+    }
+}
+
+static void set_reserved(struct lane *lane, size_t bytes)
+{
+    struct file_lane *totals = lane->totals;
+
+    totals->reserved_bytes = bytes;
+    totals->peak_reserved_bytes = size_max(totals->peak_reserved_bytes, bytes);
+    lane->span->most_reserved = size_max(lane->span->most_reserved, bytes);
+}
+
+FAST_PATH uint32_t allocate(struct lane *lane, struct occasion occasion,
+                            const struct trace_block *block)
+{
+    struct file_event event = record(lane, &occasion, block_event(EVENT_ALLOCATE, block));
+    uint32_t tag = add_entry(lane, event, occasion.stream->index);
+    struct file_stream *stream = occasion.stream->record;
+    struct file_lane *totals = lane->totals;
+
+    stream->allocations++;
+    stream->allocated_bytes += event.size;
+    stream->live_bytes += event.size;
+    stream->peak_live_bytes = size_max(stream->peak_live_bytes, stream->live_bytes);
+
+    totals->allocations[block->source]++;
+    totals->allocated_bytes += event.size;
+    totals->live_bytes += event.size;
+    if (unlikely(block->source != TRACE_POOLED))
+        set_reserved(lane, totals->reserved_bytes + event.size);
+    lane->span->most_live = size_max(lane->span->most_live, totals->live_bytes);
+    if (unlikely(totals->live_bytes > totals->peak_live_bytes))
+        set_peak(lane, event.time);
+    return tag;
+}
+
+uint32_t lane_allocate(struct lane *lane, struct occasion occasion, const struct trace_block *block)
+{
+    return allocate(lane, occasion, block);
+}
+
+void lane_free(struct lane *lane, struct occasion occasion, const struct trace_block *block,
+               uint32_t tag)
+{
+    struct file_block *entry = likely(tag != NO_TAG) ? entry_of(lane, tag) : NULL;
+    struct file_lane *totals = lane->totals;
+
+    occasion.site = entry ? entry->site : 0;
+    struct file_event event = record(lane, &occasion, block_event(EVENT_FREE, block));
+    if (entry) {
+        ring_stream_record(&lane->ring, entry->stream)->live_bytes -= entry->size;
+        end_entry(lane, entry, tag, event.time);
+    }
+
+    occasion.stream->record->frees++;
+    totals->frees++;
+    totals->live_bytes = size_excess(totals->live_bytes, event.size);
+    if (unlikely(block->source != TRACE_POOLED))
+        set_reserved(lane, size_excess(totals->reserved_bytes, event.size));
+    lane->span->least_live = size_min(lane->span->least_live, totals->live_bytes);
+}
+
+static bool keep_tag(struct lane *lane, uintptr_t address, uint32_t tag)
+{
+    return tag != NO_TAG && address && map_put(&lane->tags, address, (void *)(uintptr_t)tag);
+}
+
+static uint32_t take_tag(struct lane *lane, uintptr_t address)
+{
+    return (uint32_t)(uintptr_t)map_remove(&lane->tags, address);
+}
+
+void lane_allocate_by_address(struct lane *lane, struct occasion occasion,
+                              const struct trace_block *block)
+{
+    uint32_t tag = allocate(lane, occasion, block);
+
+    /* A block whose free would go unseen must not look like a leak. */
+    if (unlikely(!keep_tag(lane, block->address, tag))) {
+        lane->ring.store->header->is_incomplete = true;
+        lane_free(lane, occasion, block, tag);
+    }
+}
+
+void lane_free_by_address(struct lane *lane, struct occasion occasion, uintptr_t address)
+{
+    uint32_t tag = take_tag(lane, address);
+
+    if (tag == NO_TAG)
+        return;
+
+    const struct file_block *entry = entry_of(lane, tag);
+    struct trace_block block = {address, entry->size, origin_kind(entry->origin),
+                                origin_source(entry->origin)};
+    lane_free(lane, occasion, &block, tag);
+}
+
+void lane_grow(struct lane *lane, struct occasion occasion, uintptr_t address, size_t size)
+{
+    struct file_event event = {.type = EVENT_GROW, .address = address, .size = size};
+
+    keep_tag(lane, address, add_entry(lane, record(lane, &occasion, event), 0));
+    lane->totals->chunks_got++;
+    set_reserved(lane, lane->totals->reserved_bytes + size);
+}
+
+void lane_release(struct lane *lane, struct occasion occasion, uintptr_t address, size_t size)
+{
+    uint32_t tag = take_tag(lane, address);
+
+    record(lane, &occasion,
+           (struct file_event){.type = EVENT_RELEASE, .address = address, .size = size});
+    if (tag != NO_TAG)
+        end_entry(lane, entry_of(lane, tag), tag, occasion.time);
+    lane->totals->chunks_released++;
+    set_reserved(lane, size_excess(lane->totals->reserved_bytes, size));
+}
+
+void lane_stall(struct lane *lane, struct occasion occasion, uint64_t nanoseconds)
+{
+    struct file_lane *totals = lane->totals;
+
+    record(lane, &occasion, (struct file_event){.type = EVENT_STALL, .size = nanoseconds});
+    totals->stalls++;
+    totals->stall_ns += nanoseconds;
+    totals->longest_stall_ns = size_max(totals->longest_stall_ns, nanoseconds);
+}
+
+void lane_fail(struct lane *lane, struct occasion occasion, const struct trace_failure *failure)
+{
+    struct trace_block refused = {.size = failure->size, .kind = failure->kind};
+    struct file_lane *totals = lane->totals;
+
+    record(lane, &occasion, block_event(EVENT_FAIL, &refused));
+    totals->failure[~totals->failures & 1] = (struct file_failure){
+        .time = occasion.time,
+        .size = failure->size,
+        .live_bytes = totals->live_bytes,
+        .reserved_bytes = totals->reserved_bytes,
+        .largest_free = failure->largest_free,
+        .driver_free = failure->driver_free,
+        .limit = failure->limit,
+        .site = occasion.site,
+        .kind = failure->kind,
+    };
+    commit(&totals->failures, totals->failures + 1);
+}
+
+void lane_set_reserved(struct lane *lane, uint64_t time, size_t bytes)
+{
+    advance(lane, time);
+    set_reserved(lane, bytes);
+}

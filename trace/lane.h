@@ -1,0 +1,59 @@
+/* The record of one memory: its ring of events, its totals, and its table of blocks.
+ *
+ * The table says who held the peak without ever being copied. Each entry has its times of birth and
+ * death, and one that was live at the peak is not reused until there is a higher peak. So the table
+ * is at most twice the largest live set, and every event costs the same.
+ *
+ * The user serialises all calls on a lane, and supplies the time, so that a trace from elsewhere
+ * can be written the same way. */
+#ifndef TRACE_LANE_H
+#define TRACE_LANE_H
+
+#include "base/arch.h"
+#include "base/map.h"
+#include "trace/ring.h"
+
+/* Entries are known by tags: their indexes plus one. */
+#define NO_TAG 0
+
+struct lane {
+    _Alignas(CACHE_LINE) struct file_lane *totals; /* NULL until lane_start */
+    struct file_span *span;                        /* the latest of the timeline */
+    uint64_t span_end;
+    uint32_t spare;            /* entries to reuse */
+    uint32_t held, held_first; /* dead entries that were live at the peak, and the end of them */
+    struct table blocks;
+    struct ring ring;
+    struct map tags; /* by address, of chunks and of blocks whose user keeps no tag */
+};
+
+/* When, and by whom, a call was made. A time that is not after the lane's last is moved on. */
+struct occasion {
+    uint64_t time;
+    struct trace_stream *stream;
+    uint32_t site;
+    uint16_t thread;
+};
+
+/* `lane` is all zeroes, but for streams opened on its ring. False if out of memory. */
+bool lane_start(struct lane *lane, struct store *store, uint32_t number);
+
+/* These are as in trace/recorder.h. */
+uint32_t lane_allocate(struct lane *lane, struct occasion occasion,
+                       const struct trace_block *block);
+void lane_free(struct lane *lane, struct occasion occasion, const struct trace_block *block,
+               uint32_t tag);
+void lane_grow(struct lane *lane, struct occasion occasion, uintptr_t address, size_t size);
+void lane_release(struct lane *lane, struct occasion occasion, uintptr_t address, size_t size);
+void lane_stall(struct lane *lane, struct occasion occasion, uint64_t nanoseconds);
+void lane_fail(struct lane *lane, struct occasion occasion, const struct trace_failure *failure);
+
+/* For a user that keeps no tags. Freeing an address that isn't live does nothing. */
+void lane_allocate_by_address(struct lane *lane, struct occasion occasion,
+                              const struct trace_block *block);
+void lane_free_by_address(struct lane *lane, struct occasion occasion, uintptr_t address);
+
+/* For a memory that isn't reserved in chunks. */
+void lane_set_reserved(struct lane *lane, uint64_t time, size_t bytes);
+
+#endif

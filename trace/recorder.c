@@ -1,0 +1,266 @@
+/* This process's trace: one store, and the lanes and sites in it.
+ *
+ * Locks nest in this order: the caller's own, host_lock, the sites' lock, the store's lock. Until
+ * the store is published only the host lane and the sites write to it, so holding their locks makes
+ * it safe to move. After that, a device lane takes no lock except to grow. */
+#include "trace/recorder.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/options.h"
+#include "base/size.h"
+#include "trace/lane.h"
+#include "trace/sites.h"
+#include "trace/summary.h"
+
+/* Shells and wrappers stay below this, and so leave no file. */
+#define HOST_BYTES_WORTH_A_FILE (16 * MIB)
+
+static struct store store;
+static struct sites sites;
+static struct lane lanes[TRACE_LANES];
+static struct lane *const host = &lanes[TRACE_HOST_LANE];
+
+static struct lock host_lock; /* also guards starting and publishing the store */
+static bool is_published, has_exited, has_streams;
+static size_t host_reserved, host_peak_reserved;
+
+static char start_directory[PATH_MAX];
+static uint16_t thread_count;
+static __thread uint16_t thread_number;
+
+/* A relative path means the same place after the program changes directory. */
+__attribute__((constructor)) static void note_start_directory(void)
+{
+    const char *pattern = getenv(OPTION_PREFIX "TRACE");
+    int saved_errno = errno;
+
+    if (pattern && *pattern != '/' && !getcwd(start_directory, sizeof(start_directory)))
+        start_directory[0] = '\0';
+    errno = saved_errno;
+}
+
+FAST_PATH uint64_t now(void)
+{
+    int64_t elapsed = (int64_t)(arch_ticks() - store.start_ticks);
+
+    return likely(elapsed > 0) ? (uint64_t)elapsed : 1;
+}
+
+FAST_PATH struct occasion occasion(struct trace_stream *stream, uint32_t site)
+{
+    while (unlikely(!thread_number))
+        thread_number = __atomic_add_fetch(&thread_count, 1, __ATOMIC_RELAXED);
+    return (struct occasion){now(), stream, site, thread_number};
+}
+
+/* This and the next need host_lock. */
+SLOW_PATH static bool start(void)
+{
+    if (host->totals)
+        return true;
+    if (!store.header &&
+        !store_start(&store, process_options()->trace_size, trace_host_threshold()))
+        return false;
+    if (!lane_start(host, &store, TRACE_HOST_LANE))
+        return false;
+
+    host->totals->peak_reserved_bytes = host_peak_reserved;
+    lane_set_reserved(host, now(), host_reserved);
+    store.header->exit_time = has_exited;
+    return true;
+}
+
+SLOW_PATH static bool publish(void)
+{
+    if (!is_published && start()) {
+        lock_acquire(&sites.lock);
+        store_publish(&store, process_options()->trace, start_directory);
+        lock_release(&sites.lock);
+        store_release(&is_published, true);
+    }
+    return is_published;
+}
+
+SLOW_PATH static bool under_host_lock(bool (*step)(void))
+{
+    lock_acquire(&host_lock);
+    bool succeeded = step();
+    lock_release(&host_lock);
+    return succeeded;
+}
+
+FAST_PATH bool is_ready(int lane)
+{
+    assert(lane >= 0 && lane <= TRACE_PINNED_LANE);
+
+    return likely(lanes[lane].totals) ||
+           (under_host_lock(publish) && lane_start(&lanes[lane], &store, (uint32_t)lane));
+}
+
+SLOW_PATH static uint32_t add_site(const void *caller)
+{
+    if (!load_acquire(&host->totals) && !under_host_lock(start))
+        return 0;
+    return sites_add(&sites, &store, caller);
+}
+
+uint32_t trace_site(const void *caller)
+{
+    const struct known_site *known = sites_find(&sites, caller);
+
+    if (likely(known))
+        return known->site;
+    return caller && process_options()->stacks != STACKS_OFF ? add_site(caller) : 0;
+}
+
+struct trace_stream *trace_stream_open(int lane, enum trace_stream_kind kind, uintptr_t handle)
+{
+    store_relaxed(&has_streams, true);
+    return ring_open_stream(&lanes[lane].ring, kind, handle);
+}
+
+void trace_stream_close(int lane, struct trace_stream *stream)
+{
+    if (stream)
+        ring_close_stream(&lanes[lane].ring, stream, lanes[lane].totals ? now() : 0);
+}
+
+__attribute__((flatten)) uint32_t trace_allocate(int lane, struct trace_stream *stream,
+                                                 const struct trace_block *block, uint32_t site)
+{
+    return is_ready(lane) ? lane_allocate(&lanes[lane], occasion(stream, site), block) : NO_TAG;
+}
+
+__attribute__((flatten)) void trace_free(int lane, struct trace_stream *stream,
+                                         const struct trace_block *block, uint32_t tag)
+{
+    if (is_ready(lane))
+        lane_free(&lanes[lane], occasion(stream, 0), block, tag);
+}
+
+void trace_grow(int lane, uintptr_t address, size_t size)
+{
+    if (is_ready(lane))
+        lane_grow(&lanes[lane], occasion(NULL, 0), address, size);
+}
+
+void trace_release(int lane, uintptr_t address, size_t size)
+{
+    if (is_ready(lane))
+        lane_release(&lanes[lane], occasion(NULL, 0), address, size);
+}
+
+void trace_stall(int lane, uint64_t nanoseconds)
+{
+    if (is_ready(lane))
+        lane_stall(&lanes[lane], occasion(NULL, 0), nanoseconds);
+}
+
+void trace_fail(int lane, struct trace_stream *stream, const struct trace_failure *failure,
+                uint32_t site)
+{
+    if (is_ready(lane))
+        lane_fail(&lanes[lane], occasion(stream, site), failure);
+}
+
+void trace_missed(size_t size)
+{
+    if (!load_acquire(&is_published) && !under_host_lock(publish))
+        return;
+    __atomic_add_fetch(&store.header->missed_allocations, 1, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&store.header->missed_bytes, size, __ATOMIC_RELAXED);
+}
+
+size_t trace_host_threshold(void)
+{
+    const struct options *options = process_options();
+
+    return options->trace[0] ? options->trace_host : TRACE_HOST_OFF;
+}
+
+void trace_host_allocate(uintptr_t address, size_t size, const void *caller)
+{
+    const struct options *options = process_options();
+    struct trace_block block = {address, size, TRACE_KIND_HOST,
+                                options->served & SERVE_HOST ? TRACE_POOLED : TRACE_FORWARDED};
+    uint32_t site = trace_site(caller);
+
+    lock_acquire(&host_lock);
+    if (likely(host->totals) || start()) {
+        lane_allocate_by_address(host, occasion(NULL, site), &block);
+        if (unlikely(!is_published) && (options->trace_host == TRACE_HOST_ALL ||
+                                        host->totals->allocated_bytes >= HOST_BYTES_WORTH_A_FILE))
+            publish();
+    }
+    lock_release(&host_lock);
+}
+
+void trace_host_free(uintptr_t address)
+{
+    if (!load_acquire(&host->totals))
+        return;
+    lock_acquire(&host_lock);
+    lane_free_by_address(host, occasion(NULL, 0), address);
+    lock_release(&host_lock);
+}
+
+void trace_host_reserved(size_t bytes)
+{
+    lock_acquire(&host_lock);
+    host_reserved = bytes;
+    host_peak_reserved = size_max(host_peak_reserved, bytes);
+    if (host->totals)
+        lane_set_reserved(host, now(), bytes);
+    lock_release(&host_lock);
+}
+
+/* Private maps and depots may have been caught half changed, so they are dropped, not freed. */
+void trace_after_fork_in_child(void)
+{
+    if (store.mappings || has_streams || lock_is_held(&host_lock)) {
+        store_abandon(&store);
+        memset(&sites, 0, sizeof(sites));
+        memset(lanes, 0, sizeof(lanes));
+    }
+    host_lock = (struct lock){0};
+    is_published = has_exited = has_streams = false;
+    host_peak_reserved = host_reserved;
+    thread_count = thread_number = 0;
+}
+
+static void print_summary(void)
+{
+    for (uint32_t lane = 0; lane < TRACE_LANES; lane++) {
+        const struct file_lane *totals = load_acquire(&lanes[lane].totals);
+        struct summary_line line = totals ? summary_line(lane, totals) : (struct summary_line){""};
+
+        if (line.text[0])
+            message(LOG_SUMMARY, "%s", line.text);
+    }
+    if (store.header->missed_allocations)
+        message(LOG_SUMMARY, "missed: %" PRIu64 " device allocations, of %s, never reached gpupool",
+                store.header->missed_allocations, size_format(store.header->missed_bytes).text);
+    if (store.path[0])
+        message(LOG_SUMMARY, "trace: %s", store.path);
+}
+
+/* Takes no lock: exit may be called from a signal handler that interrupted their holder. */
+void trace_at_exit(void)
+{
+    bool wants_summary = process_options()->log >= LOG_SUMMARY;
+
+    store_relaxed(&has_exited, true);
+    if (load_acquire(&host->totals)) {
+        store_calibrate(&store);
+        commit(&store.header->exit_time, now());
+        if (wants_summary)
+            print_summary();
+    } else if (wants_summary && load_relaxed(&host_peak_reserved)) {
+        message(LOG_SUMMARY, "host: peak %s reserved", size_format(host_peak_reserved).text);
+    }
+}

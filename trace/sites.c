@@ -1,0 +1,179 @@
+#include "trace/sites.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/size.h"
+
+#define LONGEST_BUILD_ID 32
+#define NOTE_ALIGNMENT 4
+#define FNV_OFFSET UINT64_C(0xcbf29ce484222325)
+#define FNV_PRIME UINT64_C(0x100000001b3)
+
+/* The loaded object that holds `address`. It can't be unloaded: its code is on our stack. */
+struct object {
+    uintptr_t address;
+    const char *path; /* empty for the program itself, NULL for generated code */
+    uintptr_t bias;
+    const ElfW(Phdr) * headers;
+    size_t header_count;
+};
+
+#ifdef DLFO_STRUCT_HAS_EH_DBASE
+/* Takes no lock, so it is safe even in a child that was forked while a thread held the loader's. */
+static void find_object(struct object *object)
+{
+    struct dl_find_object found;
+
+    if (_dl_find_object((void *)object->address, &found) != 0)
+        return;
+
+    const ElfW(Ehdr) *elf = found.dlfo_map_start;
+    object->path = found.dlfo_link_map->l_name;
+    object->bias = found.dlfo_link_map->l_addr;
+    if (memcmp(elf->e_ident, ELFMAG, SELFMAG) == 0 &&
+        elf->e_phoff + elf->e_phnum * sizeof(ElfW(Phdr)) <= (size_t)getpagesize()) {
+        object->headers = (const void *)((const char *)elf + elf->e_phoff);
+        object->header_count = elf->e_phnum;
+    }
+}
+#else
+static int take_if_holder(struct dl_phdr_info *info, size_t size, void *context)
+{
+    struct object *object = context;
+
+    (void)size;
+    for (const ElfW(Phdr) *at = info->dlpi_phdr; at < info->dlpi_phdr + info->dlpi_phnum; at++) {
+        if (at->p_type == PT_LOAD &&
+            object->address - info->dlpi_addr - at->p_vaddr < at->p_memsz) {
+            *object = (struct object){object->address, info->dlpi_name, info->dlpi_addr,
+                                      info->dlpi_phdr, info->dlpi_phnum};
+            return 1;
+        }
+    }
+    return 0;
+}
+
+static void find_object(struct object *object)
+{
+    dl_iterate_phdr(take_if_holder, object);
+}
+#endif
+
+static void write_hex(char *hex, const unsigned char *bytes, size_t count)
+{
+    static const char digits[] = "0123456789abcdef";
+
+    for (size_t i = 0; i < count; i++) {
+        *hex++ = digits[bytes[i] >> 4];
+        *hex++ = digits[bytes[i] & 0xf];
+    }
+    *hex = '\0';
+}
+
+static void find_build_id(const unsigned char *notes, size_t size, char *hex)
+{
+    for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= size;) {
+        const ElfW(Nhdr) *note = (const void *)(notes + at);
+        size_t value = at + sizeof(*note) + align_up(note->n_namesz, NOTE_ALIGNMENT);
+
+        at = value + align_up(note->n_descsz, NOTE_ALIGNMENT);
+        if (at <= size && note->n_type == NT_GNU_BUILD_ID && note->n_descsz <= LONGEST_BUILD_ID &&
+            note->n_namesz == sizeof(ELF_NOTE_GNU) &&
+            memcmp(note + 1, ELF_NOTE_GNU, sizeof(ELF_NOTE_GNU)) == 0)
+            write_hex(hex, notes + value, note->n_descsz);
+    }
+}
+
+static uintptr_t hash_text(const char *text)
+{
+    uint64_t hash = FNV_OFFSET;
+
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * FNV_PRIME;
+    return hash | 1;
+}
+
+static uint32_t add_text(struct sites *sites, struct store *store, const char *text)
+{
+    uintptr_t hash = hash_text(text);
+    uint32_t index = (uint32_t)(uintptr_t)map_get(&sites->texts, hash);
+    size_t length = strlen(text);
+
+    if (!length || (index && strcmp(table_at(&sites->text, index, TEXT_RECORD_SIZE), text) == 0))
+        return index;
+    if (!table_add(&sites->text, store, (uint32_t)(length / TEXT_RECORD_SIZE + 1), &index))
+        return 0;
+    memcpy(table_at(&sites->text, index, TEXT_RECORD_SIZE), text, length + 1);
+    map_put(&sites->texts, hash, (void *)(uintptr_t)index);
+    return index;
+}
+
+static uint32_t add_path(struct sites *sites, struct store *store, const char *path)
+{
+    char program[PATH_MAX];
+
+    if (!path || *path)
+        return path ? add_text(sites, store, path) : 0;
+
+    ssize_t length = readlink("/proc/self/exe", program, sizeof(program) - 1);
+    program[length < 0 ? 0 : length] = '\0';
+    return add_text(sites, store, program);
+}
+
+/* Index 0 stands for unknown, so its record stays empty. */
+static bool start_table(struct table *table, struct store *store, enum table_type type,
+                        uint32_t record_size)
+{
+    uint32_t unknown;
+
+    table->shape.table = type;
+    table->shape.record_size = record_size;
+    return table->count || table_add(table, store, 1, &unknown);
+}
+
+static uint32_t add_frame(struct sites *sites, struct store *store, const struct object *object)
+{
+    char build_id[2 * LONGEST_BUILD_ID + 1] = "";
+    uint32_t site;
+
+    if (!start_table(&sites->text, store, TABLE_TEXT, TEXT_RECORD_SIZE) ||
+        !start_table(&sites->frames, store, TABLE_SITES, sizeof(struct file_site)) ||
+        !table_add(&sites->frames, store, 1, &site))
+        return 0;
+
+    for (size_t i = 0; i < object->header_count; i++)
+        if (object->headers[i].p_type == PT_NOTE)
+            find_build_id((const void *)(object->bias + object->headers[i].p_vaddr),
+                          object->headers[i].p_memsz, build_id);
+
+    struct file_site *frame = table_at(&sites->frames, site, sizeof(*frame));
+    frame->position = object->address - object->bias;
+    frame->file = add_path(sites, store, object->path);
+    frame->name = add_text(sites, store, build_id);
+    commit(&frame->type, SITE_NATIVE);
+    return site;
+}
+
+uint32_t sites_add(struct sites *sites, struct store *store, const void *caller)
+{
+    struct object object = {.address = (uintptr_t)caller};
+    int saved_errno = errno;
+
+    find_object(&object);
+    lock_acquire(&sites->lock);
+    sites->known_depot.record_size = sizeof(struct known_site);
+
+    struct known_site *known = map_get(&sites->callers, object.address);
+    if (!known && (known = depot_get(&sites->known_depot))) {
+        *known = (struct known_site){caller, add_frame(sites, store, &object)};
+        map_put(&sites->callers, object.address, known);
+    }
+    store_release(&sites->cache[map_hash(object.address) % SITE_CACHE_SIZE], known);
+    lock_release(&sites->lock);
+    errno = saved_errno;
+    return known ? known->site : 0;
+}

@@ -1,0 +1,39 @@
+/* Numbers for places in the code, written down so that they mean something after the process is
+ * gone. Safe inside malloc, from any thread. All zeroes is ready for use. */
+#ifndef TRACE_SITES_H
+#define TRACE_SITES_H
+
+#include "base/map.h"
+#include "trace/store.h"
+
+#define SITE_CACHE_SIZE 1024
+
+/* Never changes once it is made. */
+struct known_site {
+    const void *caller;
+    uint32_t site;
+};
+
+struct sites {
+    const struct known_site *cache[SITE_CACHE_SIZE]; /* read without the lock */
+    struct lock lock;
+    struct table frames, text;
+    struct map callers; /* to their known_site */
+    struct map texts;   /* from a text's hash to its index */
+    struct depot known_depot;
+};
+
+/* Returns NULL unless `caller` was added and is still in the cache. Takes no lock. */
+static inline const struct known_site *sites_find(const struct sites *sites, const void *caller)
+{
+    const struct known_site *known =
+        load_acquire(&sites->cache[map_hash((uintptr_t)caller) % SITE_CACHE_SIZE]);
+
+    return known && known->caller == caller ? known : NULL;
+}
+
+/* Returns the site of the return address `caller`, or 0 if there is no room. May take the loader's
+ * lock, though never while it holds ours. */
+uint32_t sites_add(struct sites *sites, struct store *store, const void *caller);
+
+#endif

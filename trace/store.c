@@ -1,0 +1,351 @@
+#include "trace/store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/arch.h"
+#include "base/clock.h"
+#include "base/message.h"
+#include "base/size.h"
+#include "trace/path.h"
+
+/* Clear of the numbers that scripts name and that programs expect from open. */
+#define LOWEST_DESCRIPTOR 200
+#define CLOCK_READINGS 3
+
+struct mapping {
+    struct mapping *older;
+    void *memory;
+    size_t size, offset;
+};
+
+/* What a system call could disturb in the program: malloc is no cancellation point. */
+struct caller_state {
+    int error, cancel_state;
+};
+
+static struct caller_state enter(struct store *store)
+{
+    struct caller_state state = {.error = errno};
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state.cancel_state);
+    lock_acquire(&store->lock);
+    return state;
+}
+
+static void leave(struct store *store, struct caller_state state)
+{
+    lock_release(&store->lock);
+    pthread_setcancelstate(state.cancel_state, NULL);
+    errno = state.error;
+}
+
+/* strerror may call malloc. */
+static const char *cause_of(int error)
+{
+    static const char *const causes[] = {
+        [EACCES] = "permission denied",
+        [EBADF] = "the program closed it, or it was moved",
+        [EDQUOT] = "the disk quota is used up",
+        [EEXIST] = "the name is taken",
+        [EFBIG] = "the limit on file size is too low",
+        [EMFILE] = "too many files are open",
+        [ENAMETOOLONG] = "the name is too long",
+        [ENODEV] = "it is not a file that can be mapped",
+        [ENOENT] = "its directory can't be made",
+        [ENOMEM] = "out of memory",
+        [ENOSPC] = "the disk is full",
+        [ENOTDIR] = "part of the path is not a directory",
+        [EPERM] = "not permitted",
+        [EROFS] = "the file system is read-only",
+    };
+
+    return (size_t)error < COUNT_OF(causes) && causes[error] ? causes[error] : "system error";
+}
+
+/* Reads both clocks at one instant: the tightest of a few tries, as any one may be interrupted. */
+static void read_clocks(uint64_t *ticks, uint64_t *ns)
+{
+    uint64_t tightest = 0;
+
+    for (int reading = 0; reading < CLOCK_READINGS; reading++) {
+        uint64_t before = arch_ticks(), now = clock_ns(), gap = arch_ticks() - before;
+
+        if (reading == 0 || gap < tightest) {
+            tightest = gap;
+            *ticks = before + gap / 2;
+            *ns = now;
+        }
+    }
+}
+
+void store_calibrate(struct store *store)
+{
+    uint64_t ticks, ns;
+
+    read_clocks(&ticks, &ns);
+    if (ticks > store->start_ticks) {
+        double ns_per_tick = (double)(ns - store->start_ns) / (double)(ticks - store->start_ticks);
+
+        __atomic_store(&store->header->ns_per_tick, &ns_per_tick, __ATOMIC_RELAXED);
+    }
+}
+
+static void read_command(char *command, size_t capacity)
+{
+    int descriptor = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+
+    if (descriptor < 0)
+        return;
+
+    ssize_t length = read(descriptor, command, capacity - 1);
+    for (ssize_t i = 0; i < length - 1; i++)
+        if (!command[i])
+            command[i] = ' ';
+    close(descriptor);
+}
+
+static void describe_process(struct file_header *header)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    header->start_unix_ns = (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+    header->pid = getpid();
+    header->rank = process_rank();
+    gethostname(header->host, sizeof(header->host) - 1);
+    read_command(header->command, sizeof(header->command));
+}
+
+/* Takes over `memory`, which may be NULL, and returns it; or NULL. */
+static void *remember(struct store *store, void *memory, size_t size, size_t offset)
+{
+    struct mapping *mapping = memory ? depot_get(&store->mapping_depot) : NULL;
+
+    if (!mapping) {
+        meta_unmap(memory, size);
+        return NULL;
+    }
+    *mapping = (struct mapping){store->mappings, memory, size, offset};
+    store_release(&store->mappings, mapping);
+    return memory;
+}
+
+bool store_start(struct store *store, size_t ring_size, size_t host_threshold)
+{
+    struct caller_state state = enter(store);
+    size_t size = align_up(sizeof(struct file_header), (size_t)getpagesize());
+
+    store->mapping_depot.record_size = sizeof(struct mapping);
+    struct file_header *header = remember(store, meta_map(size), size, 0);
+    if (header) {
+        *header = (struct file_header){.version = TRACE_VERSION,
+                                       .first_segment = (uint32_t)size,
+                                       .size = size,
+                                       .ring_size = ring_size,
+                                       .host_threshold = host_threshold};
+        memcpy(header->magic, TRACE_MAGIC, sizeof(header->magic));
+        read_clocks(&store->start_ticks, &store->start_ns);
+        describe_process(header);
+        store_release(&store->header, header);
+    }
+    leave(store, state);
+    return header != NULL;
+}
+
+static bool is_our_file(const struct store *store, int descriptor)
+{
+    struct stat status;
+
+    return fstat(descriptor, &status) == 0 && status.st_dev == store->device &&
+           status.st_ino == store->inode;
+}
+
+static int move_aside(int descriptor)
+{
+    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR);
+
+    if (moved < 0)
+        moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (moved < 0)
+        return descriptor;
+    close(descriptor);
+    return moved;
+}
+
+static bool recover_descriptor(struct store *store)
+{
+    if (is_our_file(store, store->descriptor))
+        return true;
+
+    int descriptor = open(store->path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY);
+    if (is_our_file(store, descriptor)) {
+        store->descriptor = move_aside(descriptor);
+        return true;
+    }
+    if (descriptor >= 0)
+        close(descriptor);
+    errno = EBADF;
+    return false;
+}
+
+/* Passing the limit on file size raises SIGXFSZ, and touching a mapped hole on a full disk raises
+ * SIGBUS. A memfd keeps its holes, which cost nothing. */
+static bool extend(struct store *store, size_t offset, size_t size)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur) {
+        errno = EFBIG;
+        return false;
+    }
+    if (!store->path[0])
+        return ftruncate(store->descriptor, (off_t)(offset + size)) == 0;
+    do
+        errno = posix_fallocate(store->descriptor, (off_t)offset, (off_t)size);
+    while (errno == EINTR);
+    return errno == 0;
+}
+
+static void *map_file(struct store *store, void *address, size_t size, size_t offset)
+{
+    void *memory = mmap(address, size, PROT_READ | PROT_WRITE,
+                        MAP_SHARED | (address ? MAP_FIXED : 0), store->descriptor, (off_t)offset);
+
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+/* Skips pages of zeroes, so that they stay untouched. */
+static void copy_used_pages(char *to, const char *from, size_t size)
+{
+    size_t page = (size_t)getpagesize();
+
+    for (size_t at = 0; at < size; at += page)
+        if (from[at] || memcmp(from + at, from + at + 1, page - 1) != 0)
+            memcpy(to + at, from + at, page);
+}
+
+/* The header goes last, as it is the oldest: a file with the magic number is whole. */
+static bool move_to_file(struct store *store, int descriptor)
+{
+    size_t size = store->header->size;
+    struct stat status;
+
+    if (descriptor < 0)
+        return false;
+    store->descriptor = move_aside(descriptor);
+
+    bool is_ready = fstat(store->descriptor, &status) == 0 && extend(store, 0, size);
+    char *file = is_ready ? map_file(store, NULL, size, 0) : NULL;
+    if (!file) {
+        int error = errno;
+
+        unlink(store->path);
+        close(store->descriptor);
+        errno = error;
+        return false;
+    }
+
+    for (struct mapping *mapping = store->mappings; mapping; mapping = mapping->older) {
+        copy_used_pages(file + mapping->offset, mapping->memory, mapping->size);
+        if (!map_file(store, mapping->memory, mapping->size, mapping->offset))
+            store->header->is_incomplete = true;
+    }
+    munmap(file, size);
+    store->device = status.st_dev;
+    store->inode = status.st_ino;
+    store->has_file = true;
+    return true;
+}
+
+void store_publish(struct store *store, const char *pattern, const char *directory)
+{
+    struct caller_state state = enter(store);
+
+    if (*pattern && !(path_expand(store->path, pattern, directory, store->header) &&
+                      move_to_file(store, path_claim(store->path))))
+        message(LOG_WARN, "can't write the trace to %.512s: %s; keeping it in memory", store->path,
+                cause_of(errno));
+    if (!store->has_file) {
+        store->path[0] = '\0';
+        if (move_to_file(store, memfd_create(TRACE_MEMFD_NAME, MFD_CLOEXEC)))
+            path_mark_written(store->descriptor);
+    }
+    leave(store, state);
+}
+
+static void *map_next(struct store *store, size_t size)
+{
+    size_t offset = store->header->size;
+
+    if (!store->has_file)
+        return remember(store, meta_map(size), size, offset);
+
+    bool is_ready = recover_descriptor(store) && extend(store, offset, size);
+    void *memory = is_ready ? map_file(store, NULL, size, offset) : NULL;
+    if (!memory && store->path[0])
+        warn_once("the trace %.512s can't grow: %s; it will hold less", store->path,
+                  cause_of(errno));
+    return remember(store, memory, size, offset);
+}
+
+void *store_add(struct store *store, struct file_segment shape)
+{
+    struct caller_state state = enter(store);
+
+    shape.size = align_up(sizeof(shape) + shape.count * shape.record_size, (size_t)getpagesize());
+    struct file_segment *segment = map_next(store, shape.size);
+    if (segment) {
+        *segment = shape;
+        commit(&store->header->size, store->header->size + shape.size);
+    } else if (shape.table != TABLE_PAGES) {
+        store->header->is_incomplete = true;
+        if (store->has_file)
+            segment = remember(store, meta_map(shape.size), shape.size, 0);
+    }
+    leave(store, state);
+    return segment ? segment + 1 : NULL;
+}
+
+void store_abandon(struct store *store)
+{
+    int saved_errno = errno;
+
+    for (struct mapping *mapping = store->mappings; mapping; mapping = mapping->older)
+        meta_unmap(mapping->memory, mapping->size);
+    if (store->has_file && is_our_file(store, store->descriptor))
+        close(store->descriptor);
+    memset(store, 0, sizeof(*store));
+    errno = saved_errno;
+}
+
+static bool table_grow(struct table *table, struct store *store)
+{
+    struct file_segment shape = table->shape;
+
+    shape.first += shape.count;
+    shape.count = shape.first + (1U << TABLE_FIRST_SHIFT);
+
+    int position = __builtin_ctzl(shape.count) - TABLE_FIRST_SHIFT;
+    if (position == TABLE_SEGMENTS || !(table->segments[position] = store_add(store, shape)))
+        return false;
+    table->shape = shape;
+    table->count = (uint32_t)shape.first;
+    return true;
+}
+
+bool table_add(struct table *table, struct store *store, uint32_t count, uint32_t *first)
+{
+    while ((uint64_t)table->count + count > table->shape.first + table->shape.count)
+        if (!table_grow(table, store))
+            return false;
+    *first = table->count;
+    table->count += count;
+    return true;
+}

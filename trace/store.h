@@ -1,0 +1,69 @@
+/* The memory that a trace is written in: a header, and segments that never move.
+ *
+ * A store starts in private memory, so that a process with nothing to tell leaves nothing behind.
+ * Publishing it puts a file under the same addresses. Everything here is safe inside malloc, and
+ * keeps errno. */
+#ifndef TRACE_STORE_H
+#define TRACE_STORE_H
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "base/lock.h"
+#include "base/meta.h"
+#include "trace/format.h"
+
+struct store {
+    struct file_header *header; /* NULL until store_start */
+    uint64_t start_ticks, start_ns;
+
+    struct lock lock; /* guards the rest */
+    struct mapping *mappings;
+    struct depot mapping_depot;
+    bool has_file;
+    int descriptor; /* the program may close it, and reuse its number */
+    dev_t device;
+    ino_t inode;
+    char path[PATH_MAX]; /* empty unless the file has a name */
+};
+
+/* Starts the clock of a zeroed store, and describes this process in its header. */
+bool store_start(struct store *store, size_t ring_size, size_t host_threshold);
+
+/* Moves the store to the file that `pattern` names, as for path_expand, or to a memfd if that is
+ * empty or, after a warning, can't be written. Nobody may write to the store meanwhile. */
+void store_publish(struct store *store, const char *pattern, const char *directory);
+
+/* Adds the segment that `shape` describes, but for its size, and returns its zeroed records; or
+ * NULL. If the file can't grow, there are no more pages, and other records get private memory. */
+void *store_add(struct store *store, struct file_segment shape);
+
+/* Measures the length of a tick again, over the whole run so far. Needs no lock. */
+void store_calibrate(struct store *store);
+
+/* Lets go of the file without writing to it, and zeroes the store. Takes no lock, and copes with a
+ * store_add that fork cut short. */
+void store_abandon(struct store *store);
+
+#define TABLE_SEGMENTS 26
+#define TABLE_FIRST_SHIFT 6
+
+/* Records found by index, in segments that double in size. Its user does the locking. */
+struct table {
+    struct file_segment shape; /* of the newest segment; set `table`, `lane` and `record_size` */
+    uint32_t count;
+    char *segments[TABLE_SEGMENTS];
+};
+
+/* Adds `count` zeroed records that are adjacent in memory. False if there is no room. */
+bool table_add(struct table *table, struct store *store, uint32_t count, uint32_t *first);
+
+static inline void *table_at(const struct table *table, uint32_t index, size_t record_size)
+{
+    uint32_t biased = index + (1U << TABLE_FIRST_SHIFT);
+    int top = 31 - __builtin_clz(biased);
+
+    return table->segments[top - TABLE_FIRST_SHIFT] + (biased ^ (1U << top)) * record_size;
+}
+
+#endif

@@ -9,7 +9,9 @@ include $(BUILD)/cuda/fetched.mk
 endif
 endif
 
-$(BUILD)/cuda/fetched.mk: scripts/requirements/cuda.txt
+# The goal's system packages come first, so that one command by hand installs them all.
+$(BUILD)/cuda/fetched.mk: scripts/requirements/cuda.txt \
+    | $(patsubst %,%-tools,$(filter check lint,$(MAKECMDGOALS)))
 	@echo "No toolkit of CUDA 13 or newer was found: fetching NVIDIA's headers into $(@D)"
 	@scripts/python-packages.sh $(VENV)
 	@$(RM) -r $(@D)

@@ -58,8 +58,8 @@ class Network:
     def learn(self, batch: Array) -> None:
         inputs, answers = batch[:, :INPUTS], batch[:, INPUTS:]
         hidden, guesses = self.forward(inputs)
-        error: Array = (guesses - answers) / len(batch)
-        hidden_error: Array = error @ self.weights[1].T * (hidden > 0)
+        error = ((guesses - answers) / len(batch)).astype(np.float32)
+        hidden_error = error @ self.weights[1].T * (hidden > 0)
         gradients = [inputs.T @ hidden_error, hidden.T @ error]
         for layer, gradient in enumerate(gradients):
             self.velocities[layer] = MOMENTUM * self.velocities[layer] - LEARNING_RATE * gradient

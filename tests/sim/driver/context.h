@@ -15,6 +15,7 @@ struct context {
     uint64_t id; /* 0 while a primary context is not active. */
     unsigned flags;
     unsigned users;
+    unsigned multiprocessors;
     struct context *root; /* Itself, or a green context's primary. */
     CUresult fault;       /* Sticky, and kept in the root. */
     struct stream *legacy_stream;

@@ -40,7 +40,6 @@ static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
     ATTRIBUTE(CAN_USE_STREAM_WAIT_VALUE_NOR) = 1,
     ATTRIBUTE(MANAGED_MEMORY) = 1,
     ATTRIBUTE(CONCURRENT_MANAGED_ACCESS) = 1,
-    ATTRIBUTE(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) = 1,
     ATTRIBUTE(MEMORY_POOLS_SUPPORTED) = 1,
 };
 
@@ -151,6 +150,8 @@ static CUresult get_attribute(int *value, CUdevice_attribute attribute, CUdevice
     TRY(require(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX));
     if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)
         return ANSWER(value, device + 1);
+    if (attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)
+        return ANSWER(value, settings.virtual_memory);
     if (attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) {
         int version;
         TRY(settings_driver_version(&version));

@@ -33,6 +33,9 @@ bool entry_is_unhindered(void);
 
 #define EXPORTED __attribute__((visibility("default")))
 
+/* Marks a parameter that the simulator ignores. */
+#define UNUSED __attribute__((unused))
+
 #define ENTRY_ROW(base, symbol, version, flags)                                               \
     static struct entry symbol##_since_##version = {#base, (void (*)(void))(symbol), version, \
                                                     flags, 0};                                \

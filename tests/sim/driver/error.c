@@ -23,6 +23,7 @@ static const struct error errors[] = {
     ERROR(INVALID_IMAGE, "invalid module image"),
     ERROR(INVALID_CONTEXT, "invalid device context"),
     ERROR(MAP_FAILED, "mapping failed"),
+    ERROR(ALREADY_MAPPED, "already mapped"),
     ERROR(ECC_UNCORRECTABLE, "uncorrectable memory error"),
     ERROR(PEER_ACCESS_UNSUPPORTED, "no peer access between these devices"),
     ERROR(FILE_NOT_FOUND, "file not found"),
@@ -50,6 +51,8 @@ static const struct error errors[] = {
     ERROR(STREAM_CAPTURE_IMPLICIT, "the legacy stream would depend on a capture"),
     ERROR(CAPTURED_EVENT, "the event was recorded in a capture"),
     ERROR(STREAM_CAPTURE_WRONG_THREAD, "the capture began in another thread"),
+    ERROR(INVALID_RESOURCE_TYPE, "invalid resource type"),
+    ERROR(INVALID_RESOURCE_CONFIGURATION, "invalid resource configuration"),
     ERROR(UNKNOWN, "unknown error"),
 };
 

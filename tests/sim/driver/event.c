@@ -188,6 +188,10 @@ EXPORT_PTSZ(cuStreamWaitEvent, , 3020, wait_in_stream(stream, handle, flags),
 EXPORT(cuCtxRecordEvent, , 12050, record_context(context, handle),
     CUcontext context, CUevent handle)
 EXPORT(cuCtxWaitEvent, , 12050, wait_in_context(context, handle), CUcontext context, CUevent handle)
+EXPORT(cuGreenCtxRecordEvent, , 12040, record_context((CUcontext)context, handle),
+    CUgreenCtx context, CUevent handle)
+EXPORT(cuGreenCtxWaitEvent, , 12040, wait_in_context((CUcontext)context, handle),
+    CUgreenCtx context, CUevent handle)
 EXPORT(cuEventQuery, , 2000, query(handle), CUevent handle)
 EXPORT(cuEventSynchronize, , 2000, synchronize(handle), CUevent handle)
 EXPORT_V2(cuEventElapsedTime, 2000, 12080, get_elapsed(milliseconds, start, end),

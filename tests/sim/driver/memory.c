@@ -175,6 +175,18 @@ static CUresult free_host(void *pointer, enum allocation_kind kind, CUresult if_
     return allocation ? free_when_idle(allocation) : if_unknown;
 }
 
+/* Managed memory is coherent here, so an attachment is only checked: it takes a whole allocation.
+ */
+static CUresult attach(CUstream handle, CUdeviceptr address, size_t size, unsigned flags)
+{
+    struct stream *stream;
+    TRY(stream_begin_work(handle, &stream));
+    const struct allocation *allocation = allocation_at(address, ALLOCATION_MANAGED);
+    TRY(require(allocation && (size == 0 || size == allocation->size)));
+    return require(flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST ||
+                   (flags == CU_MEM_ATTACH_SINGLE && !stream_is_legacy(stream)));
+}
+
 static CUresult get_info(size_t *free_bytes, size_t *total_bytes)
 {
     struct context *context;
@@ -205,5 +217,7 @@ EXPORT_V2(cuMemHostRegister, 4000, 6050, register_host(pointer, size, flags),
     void *pointer, size_t size, unsigned flags)
 EXPORT(cuMemHostUnregister, , 4000,
     free_host(pointer, ALLOCATION_REGISTERED, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED), void *pointer)
+EXPORT_PTSZ(cuStreamAttachMemAsync, , 6000, attach(stream, address, size, flags),
+    CUstream stream, CUdeviceptr address, size_t size, unsigned flags)
 EXPORT(cuMemGetInfo, _v2, 3020, get_info(free_bytes, total_bytes),
     size_t *free_bytes, size_t *total_bytes)

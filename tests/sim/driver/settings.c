@@ -50,11 +50,14 @@ CUresult settings_read(void)
     uint64_t devices = 1;
     uint64_t seed = 0;
     uint64_t verbose = 0;
+    uint64_t virtual_memory = 1;
     TRY(read_number("GPUSIM_MEMORY", MAX_MEMORY, &memory));
     TRY(read_number("GPUSIM_DEVICES", MAX_DEVICES, &devices));
     TRY(read_number("GPUSIM_SEED", UINT64_MAX, &seed));
     TRY(read_number("GPUSIM_VERBOSE", 1, &verbose));
-    settings = (struct settings){memory - memory % DEVICE_PAGE, (int)devices, seed, verbose};
+    TRY(read_number("GPUSIM_VMM", 1, &virtual_memory));
+    settings = (struct settings){memory - memory % DEVICE_PAGE, (int)devices, seed, verbose,
+                                 virtual_memory};
     return CUDA_SUCCESS;
 }
 

@@ -9,6 +9,7 @@ struct settings {
     int devices;
     uint64_t seed;
     bool verbose;
+    bool virtual_memory;
 };
 
 /* All zero until settings_read. */

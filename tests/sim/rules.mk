@@ -7,7 +7,7 @@ SIM_LINK = $(SIM_COMPILE) $(LDFLAGS) -shared -Wl,-soname,$(@F),-z,defs,-z,nodele
 sim_objects = $(patsubst tests/sim/%.c,$(SIM)/objects/%.o,$(wildcard tests/sim/$(1)/*.c))
 
 .PHONY: sim
-sim: $(SIM)/libcuda.so $(SIM)/old/libcuda.so
+sim: $(SIM)/libcuda.so $(SIM)/old/libcuda.so $(SIM)/libcudart.so
 
 $(SIM)/objects/%.o: tests/sim/%.c
 	@mkdir -p $(@D)
@@ -17,6 +17,13 @@ $(SIM)/libcuda.so.1: $(call sim_objects,driver)
 	$(SIM_LINK) -o $@ $^
 
 $(SIM)/libcuda.so $(SIM)/old/libcuda.so: %: %.1
+	ln -sf $(<F) $@
+
+# Its symbols have the version that NVIDIA's have, so a program linked to either runs on both.
+$(SIM)/libcudart.so.13: $(call sim_objects,runtime)
+	$(SIM_LINK) -Wl,--default-symver -o $@ $^ -ldl
+
+$(SIM)/libcudart.so: %: %.13
 	ln -sf $(<F) $@
 
 # The old driver is the same code with the newer symbols hidden. Each entry point's table row is

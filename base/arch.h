@@ -2,6 +2,7 @@
 #ifndef BASE_ARCH_H
 #define BASE_ARCH_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #if !defined(__x86_64__)
@@ -9,6 +10,12 @@
 #endif
 
 #define CACHE_LINE 64
+
+#define ARCH_PAGE ((size_t)4096)
+#define ARCH_HUGE_PAGE ((size_t)2 << 20)
+
+/* The kernel maps nothing above this many bits unless it is asked to. */
+#define ARCH_ADDRESS_BITS 48
 
 /* The symbol version under which every glibc for this processor exports dlsym. */
 #define ARCH_DLSYM_VERSION "GLIBC_2.2.5"

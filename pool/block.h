@@ -10,7 +10,7 @@ struct chunk {
     struct link link; /* in its buddy */
     uintptr_t address;
     size_t size;
-    struct block *first;
+    struct block *first, *last;
 };
 
 struct block {

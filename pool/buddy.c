@@ -20,6 +20,8 @@ static inline void link_neighbours(struct block *block)
         block->chunk->first = block;
     if (block->next)
         block->next->prev = block;
+    else
+        block->chunk->last = block;
 }
 
 /* Returns a live block between `prev` and `next`, or NULL. */
@@ -63,6 +65,28 @@ void buddy_remove_chunk(struct buddy *buddy, struct block *block)
     buddy->reserved -= block->size;
     list_remove(&block->chunk->link);
     depot_put(&buddy->chunk_records, block->chunk);
+    depot_put(&buddy->block_records, block);
+}
+
+struct block *buddy_extend_chunk(struct buddy *buddy, struct chunk *chunk, size_t size)
+{
+    struct block *block = new_block(buddy, chunk, chunk->last, NULL, size);
+
+    if (block) {
+        chunk->size += size;
+        buddy->reserved += size;
+    }
+    return block;
+}
+
+void buddy_shorten_chunk(struct buddy *buddy, struct block *block)
+{
+    assert(!block->bins && block->prev && !block->next);
+
+    buddy->reserved -= block->size;
+    block->chunk->size -= block->size;
+    block->chunk->last = block->prev;
+    block->prev->next = NULL;
     depot_put(&buddy->block_records, block);
 }
 
@@ -140,6 +164,8 @@ static const char *check_chunk(const struct chunk *chunk)
             return "a free block can't be found in its bins";
         address = block_end(block);
     }
+    if (chunk->last != prev)
+        return "a chunk's last block is wrong";
     return address == chunk->address + chunk->size ? NULL : "blocks don't fill their chunk";
 }
 

@@ -30,6 +30,12 @@ struct block *buddy_add_chunk(struct buddy *buddy, uintptr_t address, size_t siz
 /* Forgets the chunk that the live `block` spans. */
 void buddy_remove_chunk(struct buddy *buddy, struct block *block);
 
+/* Adds `size` bytes to the end of `chunk`, and returns them as a live block, or NULL. */
+struct block *buddy_extend_chunk(struct buddy *buddy, struct chunk *chunk, size_t size);
+
+/* Forgets the live `block`, which is the last of several in its chunk. */
+void buddy_shorten_chunk(struct buddy *buddy, struct block *block);
+
 /* Makes the first `size` bytes of the free `block` a live block, and returns it. Any remainder
  * stays free under the record `block`. If there is no room for a record, all of it is taken. */
 struct block *buddy_take(struct buddy *buddy, struct block *block, size_t size);

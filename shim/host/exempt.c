@@ -1,0 +1,3 @@
+#include "shim/host/exempt.h"
+
+__thread unsigned host_exemptions;

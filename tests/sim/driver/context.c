@@ -80,6 +80,7 @@ static void tear_down(struct context *context)
             other->peers[slot] = 0;
     }
     memset(context->peers, 0, sizeof context->peers);
+    memset(context->limits, 0, sizeof context->limits);
     context->fault = CUDA_SUCCESS;
     context->id = 0;
 }

@@ -36,11 +36,13 @@ bool entry_is_unhindered(void);
 /* Marks a parameter that the simulator ignores. */
 #define UNUSED __attribute__((unused))
 
-#define ENTRY_ROW(base, symbol, version, flags)                                               \
-    static struct entry symbol##_since_##version = {#base, (void (*)(void))(symbol), version, \
-                                                    flags, 0};                                \
-    __attribute__((used, section("gpusim_entries"))) static struct entry *symbol##_link =     \
+#define ENTRY_ROW_FOR(function, base, symbol, version, flags)                                   \
+    static struct entry symbol##_since_##version = {#base, (void (*)(void))(function), version, \
+                                                    flags, 0};                                  \
+    __attribute__((used, section("gpusim_entries"))) static struct entry *symbol##_link =       \
         &symbol##_since_##version;
+
+#define ENTRY_ROW(base, symbol, ...) ENTRY_ROW_FOR(symbol, base, symbol, __VA_ARGS__)
 
 #define EXPORT_WITH(flags, base, symbol, version, call, ...)            \
     EXPORTED CUresult symbol(__VA_ARGS__);                              \

@@ -25,6 +25,7 @@ static const struct error errors[] = {
     ERROR(MAP_FAILED, "mapping failed"),
     ERROR(ALREADY_MAPPED, "already mapped"),
     ERROR(ECC_UNCORRECTABLE, "uncorrectable memory error"),
+    ERROR(UNSUPPORTED_LIMIT, "limit not supported"),
     ERROR(PEER_ACCESS_UNSUPPORTED, "no peer access between these devices"),
     ERROR(FILE_NOT_FOUND, "file not found"),
     ERROR(OPERATING_SYSTEM, "a system call failed"),

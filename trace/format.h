@@ -8,6 +8,7 @@
 
 #include <assert.h>
 
+#include "base/size.h"
 #include "trace/recorder.h"
 
 #define TRACE_MAGIC "\x89GPUPOOL"
@@ -46,7 +47,10 @@ enum table_type {
     TABLE_PAGES,
     TABLE_SITES, /* this and the next belong to no lane */
     TABLE_TEXT,
+    TABLE_TYPES = 256, /* a reader skips the types below this that it doesn't know */
 };
+
+#define SEGMENT_ALIGNMENT 4096
 
 /* Its records follow at once. One that is all zeroes has not been used. */
 struct file_segment {
@@ -153,6 +157,18 @@ struct file_span {
     uint64_t most_live, least_live, most_reserved;
     uint64_t last_live, last_reserved; /* set when a later span begins */
 };
+
+static inline struct file_span span_merge(struct file_span early, struct file_span late)
+{
+    if (!late.most_live && !late.most_reserved)
+        return early;
+    if (early.most_live || early.most_reserved) {
+        late.most_live = size_max(early.most_live, late.most_live);
+        late.least_live = size_min(early.least_live, late.least_live);
+        late.most_reserved = size_max(early.most_reserved, late.most_reserved);
+    }
+    return late;
+}
 
 #define TRACE_SOURCES (TRACE_FORWARDED + 1)
 

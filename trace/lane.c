@@ -5,18 +5,6 @@
 /* Some tens of microseconds. */
 #define FIRST_SPAN_SHIFT 16
 
-static struct file_span merge_spans(struct file_span early, struct file_span late)
-{
-    if (!late.most_live && !late.most_reserved)
-        return early;
-    if (early.most_live || early.most_reserved) {
-        late.most_live = size_max(early.most_live, late.most_live);
-        late.least_live = size_min(early.least_live, late.least_live);
-        late.most_reserved = size_max(early.most_reserved, late.most_reserved);
-    }
-    return late;
-}
-
 /* Builds the coarser timeline beside the one in force, and then switches to it. */
 static void double_spans(struct file_lane *totals)
 {
@@ -24,7 +12,7 @@ static void double_spans(struct file_lane *totals)
     struct file_span *coarse = totals->timeline[~totals->span_shift & 1];
 
     for (size_t i = 0; i < TIMELINE_SPANS / 2; i++) {
-        coarse[i] = merge_spans(fine[2 * i], fine[2 * i + 1]);
+        coarse[i] = span_merge(fine[2 * i], fine[2 * i + 1]);
         coarse[TIMELINE_SPANS / 2 + i] = (struct file_span){0};
     }
     commit(&totals->span_shift, totals->span_shift + 1);
@@ -42,7 +30,7 @@ SLOW_PATH static void begin_span(struct lane *lane, uint64_t time)
 
     uint64_t position = time >> totals->span_shift;
     lane->span = &totals->timeline[totals->span_shift & 1][position];
-    *lane->span = merge_spans(*lane->span, (struct file_span){live, live, reserved, 0, 0});
+    *lane->span = span_merge(*lane->span, (struct file_span){live, live, reserved, 0, 0});
     lane->span_end = (position + 1) << totals->span_shift;
     store_calibrate(lane->ring.store);
 }

@@ -6,7 +6,6 @@
 #include "trace/recorder.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -243,8 +242,7 @@ static void print_summary(void)
             message(LOG_SUMMARY, "%s", line.text);
     }
     if (store.header->missed_allocations)
-        message(LOG_SUMMARY, "missed: %" PRIu64 " device allocations, of %s, never reached gpupool",
-                store.header->missed_allocations, size_format(store.header->missed_bytes).text);
+        message(LOG_SUMMARY, "%s", summary_of_missed(store.header).text);
     if (store.path[0])
         message(LOG_SUMMARY, "trace: %s", store.path);
 }

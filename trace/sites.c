@@ -6,10 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/size.h"
+#include "trace/build_id.h"
 
-#define LONGEST_BUILD_ID 32
-#define NOTE_ALIGNMENT 4
 #define FNV_OFFSET UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
@@ -63,31 +61,6 @@ static void find_object(struct object *object)
 }
 #endif
 
-static void write_hex(char *hex, const unsigned char *bytes, size_t count)
-{
-    static const char digits[] = "0123456789abcdef";
-
-    for (size_t i = 0; i < count; i++) {
-        *hex++ = digits[bytes[i] >> 4];
-        *hex++ = digits[bytes[i] & 0xf];
-    }
-    *hex = '\0';
-}
-
-static void find_build_id(const unsigned char *notes, size_t size, char *hex)
-{
-    for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= size;) {
-        const ElfW(Nhdr) *note = (const void *)(notes + at);
-        size_t value = at + sizeof(*note) + align_up(note->n_namesz, NOTE_ALIGNMENT);
-
-        at = value + align_up(note->n_descsz, NOTE_ALIGNMENT);
-        if (at <= size && note->n_type == NT_GNU_BUILD_ID && note->n_descsz <= LONGEST_BUILD_ID &&
-            note->n_namesz == sizeof(ELF_NOTE_GNU) &&
-            memcmp(note + 1, ELF_NOTE_GNU, sizeof(ELF_NOTE_GNU)) == 0)
-            write_hex(hex, notes + value, note->n_descsz);
-    }
-}
-
 static uintptr_t hash_text(const char *text)
 {
     uint64_t hash = FNV_OFFSET;
@@ -137,7 +110,7 @@ static bool start_table(struct table *table, struct store *store, enum table_typ
 
 static uint32_t add_frame(struct sites *sites, struct store *store, const struct object *object)
 {
-    char build_id[2 * LONGEST_BUILD_ID + 1] = "";
+    struct build_id build_id = {""};
     uint32_t site;
 
     if (!start_table(&sites->text, store, TABLE_TEXT, TEXT_RECORD_SIZE) ||
@@ -147,13 +120,13 @@ static uint32_t add_frame(struct sites *sites, struct store *store, const struct
 
     for (size_t i = 0; i < object->header_count; i++)
         if (object->headers[i].p_type == PT_NOTE)
-            find_build_id((const void *)(object->bias + object->headers[i].p_vaddr),
-                          object->headers[i].p_memsz, build_id);
+            build_id_find(&build_id, (const void *)(object->bias + object->headers[i].p_vaddr),
+                          object->headers[i].p_memsz);
 
     struct file_site *frame = table_at(&sites->frames, site, sizeof(*frame));
     frame->position = object->address - object->bias;
     frame->file = add_path(sites, store, object->path);
-    frame->name = add_text(sites, store, build_id);
+    frame->name = add_text(sites, store, build_id.hex);
     commit(&frame->type, SITE_NATIVE);
     return site;
 }

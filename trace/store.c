@@ -113,10 +113,7 @@ static void read_command(char *command, size_t capacity)
 
 static void describe_process(struct file_header *header)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    header->start_unix_ns = (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+    header->start_unix_ns = clock_unix_ns();
     header->pid = getpid();
     header->rank = process_rank();
     gethostname(header->host, sizeof(header->host) - 1);

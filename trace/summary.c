@@ -48,3 +48,14 @@ struct summary_line summary_line(uint32_t lane, const struct file_lane *totals)
     add_count(&line, totals->failures, "refused as out of memory");
     return line;
 }
+
+struct summary_line summary_of_missed(const struct file_header *header)
+{
+    struct summary_line line;
+
+    snprintf(line.text, sizeof(line.text),
+             "missed: %" PRIu64 " device allocation%s, of %s, never reached gpupool",
+             header->missed_allocations, header->missed_allocations == 1 ? "" : "s",
+             size_format(header->missed_bytes).text);
+    return line;
+}

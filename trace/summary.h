@@ -24,4 +24,6 @@ struct summary_line {
 /* Empty if nothing happened in the lane. */
 struct summary_line summary_line(uint32_t lane, const struct file_lane *totals);
 
+struct summary_line summary_of_missed(const struct file_header *header);
+
 #endif

@@ -1,0 +1,152 @@
+/* Flags are matched whole, never by a prefix: a new flag can then break no script. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/options.h"
+#include "base/text.h"
+#include "cli/command.h"
+
+struct flag_name {
+    char text[64];
+};
+
+/* GPUPOOL_HOST_LIMIT is --host-limit. */
+static struct flag_name flag_of(const struct option_entry *entry)
+{
+    struct flag_name flag;
+
+    snprintf(flag.text, sizeof(flag.text), "--%s", entry->name + strlen(OPTION_PREFIX));
+    for (char *at = flag.text; *at; at++) {
+        if (*at == '_')
+            *at = '-';
+        else if (*at >= 'A' && *at <= 'Z')
+            *at += 'a' - 'A';
+    }
+    return flag;
+}
+
+static void print_help(const struct command *command)
+{
+    printf("Usage: gpupool %s %s\n\n%s.\n", command->name, command->usage, command->purpose);
+    if (command->operands == OPERANDS_TRACES)
+        puts("A TRACE is a file, a directory of them, or the pid of a process under the library.");
+    for (const struct flag *flag = command->flags; flag->name; flag++)
+        printf("\n  %s%s%s\n      %s.\n", flag->name, flag->value ? " " : "",
+               flag->value ? flag->value : "", flag->meaning);
+    for (const struct option_entry *entry = option_table; command->takes_settings && entry->name;
+         entry++)
+        printf("\n  %s VALUE  (%s, default: %s)\n      %s.\n      Takes %s.\n", flag_of(entry).text,
+               entry->name, entry->fallback ? entry->fallback : "unset", entry->meaning,
+               option_forms(entry));
+}
+
+static _Noreturn void refuse(const struct command *command, const char *subject, const char *fault)
+{
+    say("%s %s. See gpupool %s --help", subject, fault, command->name);
+    exit(EXIT_USAGE);
+}
+
+/* One of the command's own flags, or a setting. */
+struct match {
+    struct flag_name name;
+    const struct flag *flag;
+    const struct option_entry *entry;
+};
+
+static struct match nearest_flag(const struct command *command, const char *name)
+{
+    struct match best = {.name = {"--help"}};
+
+    for (const struct flag *flag = command->flags; flag->name; flag++) {
+        if (text_distance(name, flag->name) < text_distance(name, best.name.text)) {
+            best.flag = flag;
+            snprintf(best.name.text, sizeof(best.name.text), "%s", flag->name);
+        }
+    }
+    for (const struct option_entry *entry = option_table; command->takes_settings && entry->name;
+         entry++)
+        if (text_distance(name, flag_of(entry).text) < text_distance(name, best.name.text))
+            best = (struct match){.name = flag_of(entry), .entry = entry};
+    return best;
+}
+
+static void set_variable(const struct match *match, const char *value)
+{
+    static struct options scratch;
+    struct option_complaint complaint;
+
+    if (!options_set(&scratch, match->entry->name, value, &complaint)) {
+        say("%s: %s", match->name.text, complaint.text);
+        exit(EXIT_USAGE);
+    }
+    setenv(match->entry->name, value, 1);
+}
+
+/* Returns the last word that the flag took. */
+static char **take_flag(const struct command *command, char **word, struct arguments *arguments)
+{
+    char *value = strchr(*word, '='), fault[128];
+    const char *name = strcmp(*word, "-h") == 0 ? "--help" : *word;
+
+    if (value)
+        *value++ = '\0';
+
+    struct match match = nearest_flag(command, name);
+    if (strcmp(name, match.name.text) != 0) {
+        snprintf(fault, sizeof(fault), "is not a flag; the nearest is %s", match.name.text);
+        refuse(command, name, fault);
+    }
+    if (!match.flag && !match.entry) {
+        print_help(command);
+        exit(EXIT_SUCCESS);
+    }
+
+    bool takes_value = match.entry || match.flag->value;
+    if (value && !takes_value)
+        refuse(command, name, "takes no value");
+    if (!value && takes_value && (!(value = *++word) || text_starts_with(value, "--")))
+        refuse(command, name, "needs a value");
+
+    if (match.entry)
+        set_variable(&match, value);
+    else
+        arguments->flags[match.flag - command->flags] = value ? value : "";
+    return word;
+}
+
+static void complain(const char *complaint, const char *consequence)
+{
+    (void)consequence;
+    say("%s", complaint);
+}
+
+struct arguments arguments_parse(const struct command *command, char **words)
+{
+    static struct options checked;
+    struct arguments arguments = {.operands = words};
+    char **operand = words;
+    bool has_flags = true;
+
+    for (char **word = words; *word; word++) {
+        if (has_flags && strcmp(*word, "--") == 0) {
+            has_flags = false;
+        } else if (has_flags && **word == '-') {
+            word = take_flag(command, word, &arguments);
+        } else {
+            *operand++ = *word;
+            has_flags &= command->operands != OPERANDS_PROGRAM;
+        }
+    }
+    *operand = NULL;
+
+    if (command->operands == OPERANDS_NONE && *words)
+        refuse(command, *words, "is not a flag");
+    if (command->operands != OPERANDS_NONE && !*words)
+        refuse(command, command->name,
+               command->operands == OPERANDS_TRACES ? "needs a trace" : "needs a program to run");
+    if (command->takes_settings && options_read(&checked, environ, complain))
+        exit(EXIT_USAGE);
+    return arguments;
+}

@@ -1,0 +1,100 @@
+#include "cli/child.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cli/command.h"
+
+#define EXIT_NOT_RUNNABLE 126
+#define EXIT_NOT_FOUND 127
+#define EXIT_SIGNALLED 128
+
+/* Those of job control are left to act on us too, so that the shell sees the job stop. */
+static sigset_t awaited_signals(void)
+{
+    static const int left_alone[] = {SIGTSTP, SIGTTIN, SIGTTOU};
+    sigset_t signals;
+
+    sigfillset(&signals);
+    for (size_t i = 0; i < COUNT_OF(left_alone); i++)
+        sigdelset(&signals, left_alone[i]);
+    return signals;
+}
+
+/* SIGKILL can't be passed on, so the kernel is asked to do it. */
+static _Noreturn void become(char **words, pid_t parent)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent)
+        raise(SIGKILL);
+    execvp(words[0], words);
+
+    int error = errno;
+    say("can't run %s: %s", words[0], strerror(error));
+    _exit(error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
+}
+
+/* A terminal signals the whole group, and a second Ctrl-C would cut a clean shutdown short. Only a
+ * hang-up goes to the session's leader alone. */
+static bool has_reached_child(const siginfo_t *info, pid_t child)
+{
+    if (info->si_code != SI_KERNEL)
+        return info->si_pid == child;
+    if (info->si_signo == SIGHUP)
+        return getsid(0) != getpid();
+    return info->si_signo == SIGINT || info->si_signo == SIGQUIT || info->si_signo == SIGWINCH;
+}
+
+int child_run(char **words)
+{
+    sigset_t awaited = awaited_signals(), old_mask;
+    struct sigaction old_action;
+    pid_t parent = getpid();
+    int status;
+
+    /* If SIGCHLD came to us ignored, the kernel would throw the status away. */
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &old_action);
+    sigprocmask(SIG_BLOCK, &awaited, &old_mask);
+
+    pid_t child = fork();
+    if (child < 0) {
+        say("can't start a process: %s", strerror(errno));
+        return W_EXITCODE(EXIT_NOT_RUNNABLE, 0);
+    }
+    if (child == 0) {
+        sigaction(SIGCHLD, &old_action, NULL);
+        sigprocmask(SIG_SETMASK, &old_mask, NULL);
+        become(words, parent);
+    }
+
+    while (waitpid(child, &status, WNOHANG) != child) {
+        siginfo_t info;
+        int number = sigwaitinfo(&awaited, &info);
+
+        if (number > 0 && number != SIGCHLD && !has_reached_child(&info, child))
+            kill(child, number);
+    }
+    return status;
+}
+
+void child_end_likewise(int status)
+{
+    sigset_t fatal_signal;
+
+    if (WIFEXITED(status))
+        exit(WEXITSTATUS(status));
+
+    /* Our core would take the place of the child's. */
+    prctl(PR_SET_DUMPABLE, 0);
+    signal(WTERMSIG(status), SIG_DFL);
+    sigemptyset(&fatal_signal);
+    sigaddset(&fatal_signal, WTERMSIG(status));
+    sigprocmask(SIG_UNBLOCK, &fatal_signal, NULL);
+    raise(WTERMSIG(status));
+    exit(EXIT_SIGNALLED + WTERMSIG(status));
+}

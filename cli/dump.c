@@ -1,0 +1,128 @@
+/* gpupool dump */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/callers.h"
+#include "cli/command.h"
+#include "cli/traces.h"
+#include "cli/words.h"
+#include "trace/read/events.h"
+
+#define COLUMNS                                                                                  \
+    "time_ns,pid,thread,memory,device,stream,stream_kind,stream_handle,event,address,size,kind," \
+    "source,wait_ns,caller"
+
+/* Fields are made by hand: printf would take several times as long as everything else. Each of
+ * these writes a field and its comma, and returns where the next begins. */
+
+static char *put_word(char *at, const char *word)
+{
+    at = stpcpy(at, word);
+    *at = ',';
+    return at + 1;
+}
+
+FAST_PATH char *put_digits(char *at, uint64_t number, unsigned base)
+{
+    char digits[24], *first = digits + sizeof(digits) - 1;
+
+    *first = '\0';
+    do
+        *--first = "0123456789abcdef"[number % base];
+    while (number /= base);
+    return put_word(at, first);
+}
+
+static char *put_number(char *at, bool is_present, uint64_t number)
+{
+    return is_present ? put_digits(at, number, 10) : put_word(at, "");
+}
+
+static char *put_hex(char *at, bool is_present, uint64_t number)
+{
+    return is_present ? put_digits(stpcpy(at, "0x"), number, 16) : put_word(at, "");
+}
+
+/* A spreadsheet would run a name that looks like a formula. */
+static void print_text(const char *text)
+{
+    bool is_formula = *text && strchr("=+-@", *text);
+
+    if (!is_formula && !strpbrk(text, ",\"")) {
+        fputs_unlocked(text, stdout);
+        return;
+    }
+    fputs_unlocked(is_formula ? "\"'" : "\"", stdout);
+    for (; *text; text++) {
+        if (*text == '"')
+            putchar_unlocked('"');
+        putchar_unlocked(*text);
+    }
+    putchar_unlocked('"');
+}
+
+static void print_event(const struct recording *recording, struct callers *callers,
+                        const struct event *event)
+{
+    const struct file_stream *stream = event->stream;
+    bool is_block = event->type == EVENT_ALLOCATE || event->type == EVENT_FREE;
+    bool has_address = is_block || event->type == EVENT_GROW || event->type == EVENT_RELEASE;
+    char line[320], *at = line;
+
+    at = put_number(at, true, recording_ns(recording, event->time));
+    at = put_number(at, true, (uint32_t)recording->layout.header.pid);
+    at = put_number(at, true, event->thread);
+    at = put_word(at, word_for_memory(event->lane));
+    at = put_number(at, event->lane < TRACE_DEVICES, event->lane);
+    at = put_number(at, stream, stream ? stream->number : 0);
+    at = put_word(at, word_for_stream(stream));
+    at = put_hex(at, stream && stream->kind != STREAM_KIND_NONE, stream ? stream->handle : 0);
+    at = put_word(at, word_for_event(event->type));
+    at = put_hex(at, has_address, event->address);
+    at = put_number(at, has_address || event->type == EVENT_FAIL, event->size);
+    at = put_word(at, is_block || event->type == EVENT_FAIL ? word_for_kind(event->kind) : "");
+    at = put_word(at, is_block ? word_for_source(event->source) : "");
+    at = put_number(at, event->type == EVENT_STALL, event->size);
+    fwrite_unlocked(line, 1, (size_t)(at - line), stdout);
+    print_text(callers_name(callers, event->site));
+    putchar_unlocked('\n');
+}
+
+static bool dump_one(const char *name, struct recording *recording, void *context)
+{
+    struct callers *callers = callers_open(recording);
+    struct events *events = events_open(recording);
+    bool *has_header = context;
+    struct event event;
+
+    if (!*has_header)
+        puts(COLUMNS);
+    *has_header = true;
+    while (!ferror_unlocked(stdout) && events_next(events, &event))
+        print_event(recording, callers, &event);
+    if (recording->lost_events)
+        say("%s: %s had been overwritten; GPUPOOL_TRACE_SIZE=full keeps them all", name,
+            phrase_for_count(recording->lost_events, "older event").text);
+    events_close(events);
+    callers_close(callers);
+    return false;
+}
+
+static int dump(const struct arguments *arguments)
+{
+    struct trace_list traces = {0};
+    bool has_header = false, succeeded = traces_find(&traces, arguments->operands);
+
+    succeeded &= traces_visit(&traces, dump_one, &has_header);
+    trace_list_clear(&traces);
+    return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const struct command command_dump = {
+    .name = "dump",
+    .usage = "TRACE...",
+    .purpose = "Print a trace's events as CSV",
+    .run = dump,
+    .operands = OPERANDS_TRACES,
+};

@@ -1,0 +1,47 @@
+/* gpupool env */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/options.h"
+#include "cli/command.h"
+#include "cli/preload.h"
+
+#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:_"
+
+static void print_export(const char *name)
+{
+    const char *value = getenv(name);
+
+    if (!value)
+        return;
+
+    const char *quote = value[strspn(value, PLAIN_CHARACTERS)] ? "'" : "";
+    printf("export %s=%s", name, quote);
+    for (; *value; value++) {
+        if (*value == '\'')
+            fputs("'\\'", stdout);
+        putchar(*value);
+    }
+    puts(quote);
+}
+
+static int env(const struct arguments *arguments)
+{
+    (void)arguments;
+    if (!preload_library())
+        return EXIT_FAILURE;
+
+    print_export("LD_PRELOAD");
+    for (const struct option_entry *entry = option_table; entry->name; entry++)
+        print_export(entry->name);
+    return EXIT_SUCCESS;
+}
+
+const struct command command_env = {
+    .name = "env",
+    .usage = "[SETTINGS]",
+    .purpose = "Print the library and its settings as export lines for a shell",
+    .run = env,
+    .takes_settings = true,
+};

@@ -1,0 +1,28 @@
+/* Indented JSON on standard output. `key` is NULL for an item of an array, and for the root. */
+#ifndef CLI_JSON_H
+#define CLI_JSON_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* All zeroes is the start of a document. */
+struct json {
+    int depth;
+    bool has_items;
+};
+
+/* `bracket` is '{' or '[' to open, and '}' or ']' to close. */
+void json_open(struct json *json, const char *key, char bracket);
+void json_close(struct json *json, char bracket);
+
+void json_number(struct json *json, const char *key, uint64_t number);
+void json_number_or_null(struct json *json, const char *key, bool is_present, uint64_t number);
+void json_bool(struct json *json, const char *key, bool value);
+
+/* NULL and the empty string are null. Other text is made printable. */
+void json_text(struct json *json, const char *key, const char *text);
+
+/* An array, on one line. */
+void json_numbers(struct json *json, const char *key, const uint64_t *numbers, uint64_t count);
+
+#endif

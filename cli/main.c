@@ -1,0 +1,77 @@
+/* The gpupool command. docs/command.md is its manual. */
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "cli/command.h"
+#include "cli/words.h"
+
+static const struct command *const commands[] = {&command_run, &command_env, &command_report,
+                                                 &command_dump};
+
+void say(const char *format, ...)
+{
+    char line[8192];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(line, sizeof(line), format, arguments);
+    va_end(arguments);
+    fflush(stdout);
+    fprintf(stderr, "gpupool: %s\n", make_printable(line));
+}
+
+static void print_commands(FILE *out)
+{
+    fputs("Usage: gpupool COMMAND [ARGUMENTS]\n\n", out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  %-8s %s\n", commands[i]->name, commands[i]->purpose);
+    fputs("\nFor a command's arguments: gpupool COMMAND --help\n", out);
+}
+
+static const struct command *nearest_command(const char *name)
+{
+    const struct command *nearest = commands[0];
+
+    for (size_t i = 1; i < COUNT_OF(commands); i++)
+        if (text_distance(name, commands[i]->name) < text_distance(name, nearest->name))
+            nearest = commands[i];
+    return nearest;
+}
+
+static int dispatch(char **words)
+{
+    if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0 || strcmp(*words, "help") == 0) {
+        if (words[1])
+            return dispatch((char *[]){words[1], "--help", NULL});
+        print_commands(stdout);
+        return EXIT_SUCCESS;
+    }
+
+    const struct command *command = nearest_command(*words);
+    if (strcmp(*words, command->name) != 0) {
+        say("%s is not a command; the nearest is %s. See gpupool --help", *words, command->name);
+        return EXIT_USAGE;
+    }
+
+    struct arguments arguments = arguments_parse(command, words + 1);
+    return command->run(&arguments);
+}
+
+int main(int count, char **words)
+{
+    if (count < 2) {
+        print_commands(stderr);
+        return EXIT_USAGE;
+    }
+
+    int status = dispatch(words + 1);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        say("can't write the output: %s", strerror(errno));
+        return EXIT_FAILURE;
+    }
+    return status;
+}

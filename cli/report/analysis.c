@@ -1,0 +1,114 @@
+#include "cli/report/analysis.h"
+
+#include "base/map.h"
+#include "trace/read/array.h"
+#include "trace/read/events.h"
+#include "trace/summary.h"
+
+static int compare_holders(const void *first, const void *second)
+{
+    const struct holder *a = first, *b = second;
+
+    return a->bytes != b->bytes ? order_of(b->bytes, a->bytes) : order_of(a->site, b->site);
+}
+
+/* `places` has each site's index plus one, under the site plus one. */
+static struct holder *holder_for(struct holders *holders, struct map *places, uint32_t site)
+{
+    uintptr_t key = (uintptr_t)site + 1, place = (uintptr_t)map_get(places, key);
+
+    if (!place) {
+        struct holder holder = {.site = site, .oldest = UINT64_MAX};
+
+        array_append(holders->items, holders->count, holder);
+        place = holders->count;
+        map_put(places, key, (void *)place);
+    }
+    return &holders->items[place - 1];
+}
+
+static struct holders holders_at(const struct recorded_lane *lane, uint64_t time)
+{
+    struct holders holders = {0};
+    struct map places = {0};
+
+    for (size_t i = 0; i < lane->block_count; i++) {
+        const struct file_block *block = &lane->blocks[i];
+
+        if (block->is_chunk || !block_was_live(block, time))
+            continue;
+
+        struct holder *holder = holder_for(&holders, &places, block->site);
+        holder->bytes += block->size;
+        holder->blocks++;
+        holder->largest = size_max(holder->largest, block->size);
+        holder->oldest = size_min(holder->oldest, block->born);
+        holder->newest = size_max(holder->newest, block->born);
+        holders.bytes += block->size;
+        holders.blocks++;
+    }
+    map_clear(&places);
+    array_sort(holders.items, holders.count, sizeof(struct holder), compare_holders);
+    return holders;
+}
+
+struct holders holders_at_peak(const struct recorded_lane *lane)
+{
+    return holders_at(lane, lane->totals.peak_time);
+}
+
+struct holders holders_at_end(const struct recorded_lane *lane)
+{
+    return holders_at(lane, UINT64_MAX);
+}
+
+enum shortage shortage_of(const struct file_failure *failure)
+{
+    uint64_t idle = size_excess(failure->reserved_bytes, failure->live_bytes);
+
+    if (failure->limit != SIZE_MAX &&
+        failure->size > size_excess(failure->limit, failure->live_bytes))
+        return SHORTAGE_LIMIT;
+    if (idle && size_excess(failure->size, idle) <= failure->driver_free)
+        return SHORTAGE_FRAGMENTATION;
+    return SHORTAGE_FULL;
+}
+
+static int compare_streams(const void *first, const void *second)
+{
+    const struct file_stream *a = first, *b = second;
+
+    if (a->peak_live_bytes != b->peak_live_bytes)
+        return order_of(b->peak_live_bytes, a->peak_live_bytes);
+    return order_of(a->number, b->number);
+}
+
+struct file_stream *streams_in_use(const struct recorded_lane *lane, size_t *count)
+{
+    struct file_stream *streams = array_new(lane->stream_count, sizeof(*streams));
+
+    *count = 0;
+    for (size_t i = 0; i < lane->stream_count; i++)
+        if (lane->streams[i].opened && (lane->streams[i].allocations || lane->streams[i].frees))
+            streams[(*count)++] = lane->streams[i];
+    array_sort(streams, *count, sizeof(*streams), compare_streams);
+    return streams;
+}
+
+uint64_t count_events(struct recording *recording)
+{
+    struct events *events = events_open(recording);
+    struct event event;
+    uint64_t count = 0;
+
+    while (events_next(events, &event))
+        count++;
+    events_close(events);
+    return count;
+}
+
+bool lane_has_news(const struct recorded_lane *lane)
+{
+    return lane && (lane_allocations(&lane->totals) || lane->totals.failures ||
+                    lane->totals.peak_reserved_bytes || lane->block_count);
+}

@@ -1,0 +1,277 @@
+/* The keys are a promise to users: docs/command.md lists them. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli/json.h"
+#include "cli/report/analysis.h"
+#include "cli/report/report.h"
+#include "cli/words.h"
+#include "trace/summary.h"
+
+#define TOTAL(key, field)                      \
+    {                                          \
+        key, offsetof(struct file_lane, field) \
+    }
+
+/* The figures that mean something when memories are added together. */
+static const struct {
+    const char *key;
+    size_t offset;
+} additive[] = {
+    TOTAL("pooled_allocations", allocations[TRACE_POOLED]),
+    TOTAL("direct_allocations", allocations[TRACE_DIRECT]),
+    TOTAL("forwarded_allocations", allocations[TRACE_FORWARDED]),
+    TOTAL("allocated_bytes", allocated_bytes),
+    TOTAL("frees", frees),
+    TOTAL("peak_live_bytes", peak_live_bytes),
+    TOTAL("peak_reserved_bytes", peak_reserved_bytes),
+    TOTAL("live_bytes", live_bytes),
+    TOTAL("reserved_bytes", reserved_bytes),
+    TOTAL("chunks_got", chunks_got),
+    TOTAL("chunks_released", chunks_released),
+    TOTAL("stalls", stalls),
+    TOTAL("stall_ns", stall_ns),
+    TOTAL("failures", failures),
+};
+
+struct sums {
+    uint64_t allocations, figures[COUNT_OF(additive)];
+};
+
+struct document {
+    struct json json;
+    struct sums device, pinned, host;
+    uint64_t events, lost_events, missed_allocations, missed_bytes;
+
+    const struct recording *recording; /* the one being printed */
+    struct callers *callers;
+};
+
+static void add_lane(struct sums *sums, const struct file_lane *totals)
+{
+    sums->allocations += lane_allocations(totals);
+    for (size_t i = 0; i < COUNT_OF(additive); i++)
+        sums->figures[i] += *(const uint64_t *)((const char *)totals + additive[i].offset);
+}
+
+static void print_figures(struct json *json, const struct sums *sums)
+{
+    json_number(json, "allocations", sums->allocations);
+    for (size_t i = 0; i < COUNT_OF(additive); i++)
+        json_number(json, additive[i].key, sums->figures[i]);
+}
+
+static void print_sums(struct json *json, const char *key, const struct sums *sums)
+{
+    json_open(json, key, '{');
+    print_figures(json, sums);
+    json_close(json, '}');
+}
+
+static void print_time(struct document *document, const char *key, uint64_t time)
+{
+    json_number(&document->json, key, recording_ns(document->recording, time));
+}
+
+static void print_caller(struct document *document, uint32_t site)
+{
+    const struct file_site *record = recording_site(document->recording, site);
+
+    json_text(&document->json, "caller", callers_name(document->callers, site));
+    json_text(&document->json, "file",
+              record ? recording_text(document->recording, record->file) : NULL);
+}
+
+static void print_holders(struct document *document, const char *key, struct holders holders)
+{
+    struct json *json = &document->json;
+
+    json_open(json, key, '[');
+    for (size_t i = 0; i < holders.count; i++) {
+        const struct holder *holder = &holders.items[i];
+
+        json_open(json, NULL, '{');
+        print_caller(document, holder->site);
+        json_number(json, "bytes", holder->bytes);
+        json_number(json, "blocks", holder->blocks);
+        json_number(json, "largest_bytes", holder->largest);
+        print_time(document, "oldest_time_ns", holder->oldest);
+        print_time(document, "newest_time_ns", holder->newest);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+    free(holders.items);
+}
+
+static void print_streams(struct json *json, const struct recorded_lane *lane)
+{
+    size_t count;
+    struct file_stream *streams = streams_in_use(lane, &count);
+
+    json_open(json, "streams", '[');
+    for (const struct file_stream *stream = streams; stream < streams + count; stream++) {
+        char handle[24];
+
+        snprintf(handle, sizeof(handle), "0x%" PRIx64, stream->handle);
+        json_open(json, NULL, '{');
+        json_number(json, "stream", stream->number);
+        json_text(json, "kind", word_for_stream(stream));
+        json_text(json, "handle", stream->kind == STREAM_KIND_NONE ? NULL : handle);
+        json_number(json, "allocations", stream->allocations);
+        json_number(json, "allocated_bytes", stream->allocated_bytes);
+        json_number(json, "frees", stream->frees);
+        json_number(json, "peak_live_bytes", stream->peak_live_bytes);
+        json_number(json, "live_bytes", stream->live_bytes);
+        json_number(json, "lost_events", size_excess(stream->overwritten, stream->inherited));
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+    free(streams);
+}
+
+static void print_failure(struct document *document, const struct file_failure *failure)
+{
+    static const char *const causes[] = {[SHORTAGE_LIMIT] = "limit",
+                                         [SHORTAGE_FRAGMENTATION] = "fragmentation",
+                                         [SHORTAGE_FULL] = "full"};
+    struct json *json = &document->json;
+
+    if (!failure) {
+        json_text(json, "last_failure", NULL);
+        return;
+    }
+    json_open(json, "last_failure", '{');
+    print_time(document, "time_ns", failure->time);
+    json_number(json, "bytes", failure->size);
+    json_text(json, "kind", word_for_kind(failure->kind));
+    print_caller(document, failure->site);
+    json_text(json, "cause", causes[shortage_of(failure)]);
+    json_number(json, "live_bytes", failure->live_bytes);
+    json_number(json, "reserved_bytes", failure->reserved_bytes);
+    json_number(json, "largest_free_bytes", failure->largest_free);
+    json_number(json, "driver_free_bytes", failure->driver_free);
+    json_number_or_null(json, "limit_bytes", failure->limit != SIZE_MAX, failure->limit);
+    json_close(json, '}');
+}
+
+static void print_timeline(struct document *document, const struct recorded_lane *lane)
+{
+    struct file_span spans[TIMELINE_SPANS];
+    uint64_t span_ticks, most[TIMELINE_SPANS], least[TIMELINE_SPANS], reserved[TIMELINE_SPANS];
+    size_t count = recorded_timeline(document->recording, lane, spans, &span_ticks);
+    struct json *json = &document->json;
+
+    for (size_t i = 0; i < count; i++) {
+        most[i] = spans[i].most_live;
+        least[i] = spans[i].least_live;
+        reserved[i] = spans[i].most_reserved;
+    }
+    json_open(json, "timeline", '{');
+    print_time(document, "span_ns", span_ticks);
+    json_numbers(json, "most_live_bytes", most, count);
+    json_numbers(json, "least_live_bytes", least, count);
+    json_numbers(json, "most_reserved_bytes", reserved, count);
+    json_close(json, '}');
+}
+
+static struct sums *sums_for(struct document *document, uint32_t lane)
+{
+    if (lane < TRACE_DEVICES)
+        return &document->device;
+    return lane == TRACE_HOST_LANE ? &document->host : &document->pinned;
+}
+
+static void print_lane(struct document *document, const struct recorded_lane *lane)
+{
+    struct json *json = &document->json;
+    struct sums alone = {0};
+
+    add_lane(sums_for(document, lane->number), &lane->totals);
+    add_lane(&alone, &lane->totals);
+
+    json_open(json, NULL, '{');
+    json_text(json, "memory", word_for_memory(lane->number));
+    json_number_or_null(json, "device", lane->number < TRACE_DEVICES, lane->number);
+    print_figures(json, &alone);
+    print_time(document, "peak_time_ns", lane->totals.peak_time);
+    json_number(json, "reserved_at_peak_bytes", lane->totals.reserved_at_peak);
+    json_number(json, "longest_stall_ns", lane->totals.longest_stall_ns);
+    json_number(json, "lost_events", lane->lost_events);
+    print_failure(document, recorded_failure(lane));
+    print_holders(document, "held_at_peak", holders_at_peak(lane));
+    print_holders(document, "held_at_end", holders_at_end(lane));
+    print_streams(json, lane);
+    print_timeline(document, lane);
+    json_close(json, '}');
+}
+
+static void print_identity(struct json *json, const char *name, const struct file_header *header)
+{
+    json_text(json, "trace", name);
+    json_number(json, "format", header->version);
+    json_text(json, "command", header->command);
+    json_text(json, "hostname", header->host);
+    json_number(json, "pid", (uint32_t)header->pid);
+    json_number_or_null(json, "rank", header->rank >= 0, (uint32_t)header->rank);
+    json_number(json, "start_unix_ns", header->start_unix_ns);
+    json_number_or_null(json, "host_threshold_bytes", header->host_threshold != UINT64_MAX,
+                        header->host_threshold);
+}
+
+static bool print_process(const char *name, struct recording *recording, void *context)
+{
+    const struct file_header *header = &recording->layout.header;
+    struct document *document = context;
+    struct json *json = &document->json;
+    uint64_t events = count_events(recording);
+
+    if (!json->depth) {
+        json_open(json, NULL, '{');
+        json_open(json, "processes", '[');
+    }
+    document->recording = recording;
+    document->callers = callers_open(recording);
+    document->events += events;
+    document->lost_events += recording->lost_events;
+    document->missed_allocations += header->missed_allocations;
+    document->missed_bytes += header->missed_bytes;
+
+    json_open(json, NULL, '{');
+    print_identity(json, name, header);
+    json_text(json, "state", word_for_ending(recording->ending));
+    print_time(document, "duration_ns", recording->last_time);
+    json_number(json, "events", events);
+    json_number(json, "lost_events", recording->lost_events);
+    json_bool(json, "incomplete", header->is_incomplete);
+    json_text(json, "damage", recording->damage.text);
+    json_open(json, "memories", '[');
+    for (size_t i = 0; i < TRACE_LANES; i++)
+        if (lane_has_news(recording->lanes[i]))
+            print_lane(document, recording->lanes[i]);
+    json_close(json, ']');
+    json_close(json, '}');
+    callers_close(document->callers);
+    return false;
+}
+
+/* With no trace to read, nothing is printed: totals of zero would be a lie. */
+bool report_as_json(const struct trace_list *traces)
+{
+    struct document document = {0};
+    struct json *json = &document.json;
+    bool succeeded = traces_visit(traces, print_process, &document);
+
+    if (!json->depth)
+        return false;
+    json_close(json, ']');
+    print_sums(json, "device", &document.device);
+    print_sums(json, "pinned", &document.pinned);
+    print_sums(json, "host", &document.host);
+    json_number(json, "events", document.events);
+    json_number(json, "lost_events", document.lost_events);
+    json_number(json, "missed_allocations", document.missed_allocations);
+    json_number(json, "missed_bytes", document.missed_bytes);
+    json_close(json, '}');
+    return succeeded;
+}

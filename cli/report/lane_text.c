@@ -1,0 +1,233 @@
+/* One memory, with what matters most first: the failure, the peak, and who held it. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/report/analysis.h"
+#include "cli/report/report.h"
+#include "cli/words.h"
+#include "trace/summary.h"
+
+#define MOST_ROWS 5
+#define TIMELINE_COLUMNS 64
+#define LABEL "  %-11s"
+
+struct view {
+    const struct recording *recording;
+    struct callers *callers;
+    const struct recorded_lane *lane;
+};
+
+static struct phrase time_of(const struct view *view, uint64_t time)
+{
+    return phrase_for_duration(recording_ns(view->recording, time));
+}
+
+static const char *caller_of(const struct view *view, uint32_t site)
+{
+    const char *name = callers_name(view->callers, site);
+
+    return *name ? name : "an unknown caller";
+}
+
+static void print_cause(const struct file_failure *failure)
+{
+    uint64_t idle = size_excess(failure->reserved_bytes, failure->live_bytes);
+
+    switch (shortage_of(failure)) {
+    case SHORTAGE_LIMIT:
+        printf("The cap: with %s live, it did not fit under GPUPOOL_LIMIT, which is %s.\n",
+               size_format(failure->live_bytes).text, size_format(failure->limit).text);
+        break;
+    case SHORTAGE_FRAGMENTATION:
+        printf("Fragmentation: %s lay idle between live blocks, the largest piece %s.\n",
+               size_format(idle).text, size_format(failure->largest_free).text);
+        break;
+    case SHORTAGE_FULL:
+        printf("No room: %s was live, %s idle in the pool, and %s free in the driver.\n",
+               size_format(failure->live_bytes).text, size_format(idle).text,
+               size_format(failure->driver_free).text);
+        break;
+    }
+}
+
+static void print_failure(const struct view *view, const struct file_failure *failure)
+{
+    printf(LABEL "%s at %s, asked for by %s", "refused", size_format(failure->size).text,
+           time_of(view, failure->time).text, caller_of(view, failure->site));
+    if (view->lane->totals.failures > 1)
+        printf(" (the last of %s)", phrase_for_number(view->lane->totals.failures).text);
+    printf("\n" LABEL, "");
+    print_cause(failure);
+}
+
+static void print_share(uint64_t count, const char *what)
+{
+    if (count)
+        printf(", %s %s", phrase_for_number(count).text, what);
+}
+
+static void print_totals(const struct view *view, const struct holders *at_end)
+{
+    const struct file_lane *totals = &view->lane->totals;
+
+    printf(LABEL "%s live at %s", "peak", size_format(totals->peak_live_bytes).text,
+           time_of(view, totals->peak_time).text);
+    printf("; at most %s reserved", size_format(totals->peak_reserved_bytes).text);
+
+    /* The host's reserved memory also holds the blocks that were too small to record. */
+    if (totals->peak_live_bytes && view->lane->number != TRACE_HOST_LANE)
+        printf(" (%.2f times)",
+               (double)totals->peak_reserved_bytes / (double)totals->peak_live_bytes);
+    printf("\n" LABEL "%s live in %s; %s reserved\n",
+           view->recording->ending == ENDING_RUNNING ? "now" : "at the end",
+           size_format(totals->live_bytes).text, phrase_for_count(at_end->blocks, "block").text,
+           size_format(totals->reserved_bytes).text);
+
+    printf(LABEL "%s of %s in all", "calls",
+           phrase_for_count(lane_allocations(totals), "allocation").text,
+           size_format(totals->allocated_bytes).text);
+    print_share(totals->allocations[TRACE_DIRECT], "direct");
+    print_share(totals->allocations[TRACE_FORWARDED], "forwarded");
+    if (totals->chunks_got)
+        printf("; %s from the driver", phrase_for_count(totals->chunks_got, "chunk").text);
+    print_share(totals->chunks_released, "given back");
+    putchar('\n');
+    if (totals->stalls)
+        printf(LABEL "%s in %s, the longest %s\n", "cudaFree",
+               phrase_for_duration(totals->stall_ns).text,
+               phrase_for_count(totals->stalls, "wait").text,
+               phrase_for_duration(totals->longest_stall_ns).text);
+}
+
+static bool terminal_has_utf8(void)
+{
+    static const char *const names[] = {"LC_ALL", "LC_CTYPE", "LANG"};
+
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *value = getenv(names[i]);
+
+        if (value && *value)
+            return strcasestr(value, "utf-8") || strcasestr(value, "utf8");
+    }
+    return false;
+}
+
+static void print_timeline(const struct view *view)
+{
+    static const char *const bars[][9] = {{" ", "_", ".", ":", "-", "=", "+", "*", "#"},
+                                          {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"}};
+    const char *const *bar = bars[terminal_has_utf8()];
+    double peak = (double)view->lane->totals.peak_live_bytes, top = COUNT_OF(bars[0]) - 1;
+    struct file_span spans[TIMELINE_SPANS];
+    uint64_t span_ticks;
+    size_t count = recorded_timeline(view->recording, view->lane, spans, &span_ticks);
+
+    printf(LABEL "|", "over time");
+    for (size_t column = 0; column < TIMELINE_COLUMNS; column++) {
+        size_t first = column * count / TIMELINE_COLUMNS;
+        uint64_t most = spans[first].most_live;
+
+        for (size_t i = first; i < (column + 1) * count / TIMELINE_COLUMNS; i++)
+            most = size_max(most, spans[i].most_live);
+
+        double height = (double)most < peak ? 1 + (top - 1) * (double)most / peak + 0.5 : top;
+        fputs(bar[most ? (size_t)height : 0], stdout);
+    }
+    puts("|");
+}
+
+#define HOLDER_ROW "  %10s %5s %9s %10s  %s\n"
+
+static void print_holders(const struct view *view, const char *title, const struct holders *holders)
+{
+    uint64_t bytes = holders->bytes, blocks = holders->blocks;
+
+    if (!holders->count)
+        return;
+    printf("\n" HOLDER_ROW, title, "share", "blocks", "largest", "allocated by");
+    for (size_t i = 0; i < size_min(holders->count, MOST_ROWS); i++) {
+        const struct holder *holder = &holders->items[i];
+        char share[32];
+
+        snprintf(share, sizeof(share), "%.0f%%",
+                 100 * (double)holder->bytes / (double)size_max(holders->bytes, 1));
+        printf(HOLDER_ROW, size_format(holder->bytes).text, share,
+               phrase_for_number(holder->blocks).text, size_format(holder->largest).text,
+               caller_of(view, holder->site));
+        bytes -= holder->bytes;
+        blocks -= holder->blocks;
+    }
+    if (holders->count > MOST_ROWS)
+        printf(HOLDER_ROW, size_format(bytes).text, "", phrase_for_number(blocks).text, "",
+               phrase_for_count(holders->count - MOST_ROWS, "other caller").text);
+}
+
+static struct phrase name_stream(const struct file_stream *stream)
+{
+    struct phrase name = {"none: synchronous calls"};
+
+    if (stream->kind == TRACE_STREAM_CREATED)
+        snprintf(name.text, sizeof(name.text), "%" PRIu32 ": 0x%" PRIx64, stream->number,
+                 stream->handle);
+    else if (stream->kind != STREAM_KIND_NONE)
+        snprintf(name.text, sizeof(name.text), "%" PRIu32 ": %s", stream->number,
+                 word_for_stream(stream));
+    return name;
+}
+
+#define STREAM_ROW "  %10s %10s %15s  %s\n"
+
+static void print_streams(const struct recorded_lane *lane)
+{
+    size_t count;
+    struct file_stream *streams = streams_in_use(lane, &count);
+
+    if (count > 1 || (count && streams->kind != STREAM_KIND_NONE)) {
+        printf("\n" STREAM_ROW, "own peak", "still live", "allocations", "stream");
+        for (size_t i = 0; i < size_min(count, MOST_ROWS); i++)
+            printf(STREAM_ROW, size_format(streams[i].peak_live_bytes).text,
+                   size_format(streams[i].live_bytes).text,
+                   phrase_for_number(streams[i].allocations).text, name_stream(&streams[i]).text);
+        if (count > MOST_ROWS)
+            printf(STREAM_ROW, "", "", "",
+                   phrase_for_count(count - MOST_ROWS, "other stream").text);
+    }
+    free(streams);
+}
+
+static void print_title(const struct view *view)
+{
+    uint64_t threshold = view->recording->layout.header.host_threshold;
+
+    printf("\n%s", lane_name(view->lane->number).text);
+    if (view->lane->number == TRACE_HOST_LANE && threshold && threshold != UINT64_MAX)
+        printf(", blocks of %s and more", size_format(threshold).text);
+    puts(view->lane->totals.failures ? ": OUT OF MEMORY" : "");
+}
+
+void report_lane(const struct recording *recording, struct callers *callers,
+                 const struct recorded_lane *lane)
+{
+    const struct view view = {recording, callers, lane};
+    const struct file_lane *totals = &lane->totals;
+
+    if (!lane_allocations(totals) && !totals->failures && !lane->block_count) {
+        printf("\n%s\n", summary_line(lane->number, totals).text);
+        return;
+    }
+
+    struct holders at_peak = holders_at_peak(lane), at_end = holders_at_end(lane);
+    print_title(&view);
+    if (totals->failures)
+        print_failure(&view, recorded_failure(lane));
+    print_totals(&view, &at_end);
+    print_timeline(&view);
+    print_holders(&view, "at peak", &at_peak);
+    if (at_end.bytes != at_peak.bytes || at_end.blocks != at_peak.blocks)
+        print_holders(&view, "still live", &at_end);
+    print_streams(lane);
+    free(at_peak.items);
+    free(at_end.items);
+}

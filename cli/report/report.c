@@ -1,0 +1,29 @@
+/* gpupool report */
+#include "cli/report/report.h"
+
+#include <stdlib.h>
+
+#include "cli/command.h"
+
+enum {
+    FLAG_JSON,
+};
+
+static int report(const struct arguments *arguments)
+{
+    struct trace_list traces = {0};
+    bool succeeded = traces_find(&traces, arguments->operands);
+
+    succeeded &= arguments->flags[FLAG_JSON] ? report_as_json(&traces) : report_as_text(&traces);
+    trace_list_clear(&traces);
+    return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const struct command command_report = {
+    .name = "report",
+    .usage = "[--json] TRACE...",
+    .purpose = "Say where the memory went: the peak, who held it, and what is still live",
+    .run = report,
+    .operands = OPERANDS_TRACES,
+    .flags = {[FLAG_JSON] = {"--json", NULL, "Print everything, as JSON"}},
+};

@@ -1,0 +1,16 @@
+/* The forms of a report. Each prints to standard output, and returns false if a trace was damaged
+ * or unreadable. */
+#ifndef CLI_REPORT_REPORT_H
+#define CLI_REPORT_REPORT_H
+
+#include "cli/callers.h"
+#include "cli/traces.h"
+
+bool report_as_text(const struct trace_list *traces);
+bool report_as_json(const struct trace_list *traces);
+
+/* The part of the text that concerns one memory. */
+void report_lane(const struct recording *recording, struct callers *callers,
+                 const struct recorded_lane *lane);
+
+#endif

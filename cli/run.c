@@ -1,0 +1,187 @@
+/* gpupool run. The summary comes from the traces, so there is one even after SIGKILL. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/options.h"
+#include "cli/child.h"
+#include "cli/command.h"
+#include "cli/preload.h"
+#include "cli/traces.h"
+#include "trace/read/array.h"
+#include "trace/summary.h"
+
+#define TRACE_VARIABLE OPTION_PREFIX "TRACE"
+#define MOST_PROCESSES_SHOWN 16
+
+/* Returns `folder`/`pattern` as a pattern, in which the folder's own % must be doubled. */
+static char *pattern_under(const char *folder, const char *pattern)
+{
+    char *quoted = array_new(2 * strlen(folder) + 1, 1), *end = quoted;
+
+    for (; *folder; folder++) {
+        if (*folder == '%')
+            *end++ = '%';
+        *end++ = *folder;
+    }
+
+    char *whole = string_new("%s/%s", quoted, pattern);
+    free(quoted);
+    return whole;
+}
+
+/* Returns a new private directory, or NULL. */
+static char *make_scratch(void)
+{
+    const char *parent = getenv("TMPDIR");
+    char *scratch = string_new("%s/gpupool-XXXXXX", parent && *parent == '/' ? parent : P_tmpdir);
+
+    if (mkdtemp(scratch))
+        return scratch;
+    say("there will be no summary: can't make %s: %s", scratch, strerror(errno));
+    free(scratch);
+    return NULL;
+}
+
+/* The path is made absolute, as the program's children may start in other directories. */
+static char *set_trace_variable(const char *given, const char *scratch)
+{
+    char *folder = *given && *given != '/' ? getcwd(NULL, 0) : NULL, *pattern;
+
+    if (scratch || folder)
+        pattern = pattern_under(scratch ? scratch : folder, given);
+    else
+        pattern = string_new("%s", given);
+    if (*pattern)
+        setenv(TRACE_VARIABLE, pattern, 1);
+    free(folder);
+    return pattern;
+}
+
+struct summary {
+    bool names_processes, ran_out;
+    size_t seen;
+};
+
+static bool ran_out(const struct recording *recording)
+{
+    for (uint32_t i = 0; i < TRACE_LANES; i++)
+        if (recording->lanes[i] && recording->lanes[i]->totals.failures)
+            return true;
+    return false;
+}
+
+static bool summarise(const char *name, struct recording *recording, void *context)
+{
+    const struct file_header *header = &recording->layout.header;
+    struct summary *summary = context;
+    char who[48] = "";
+
+    (void)name;
+    summary->ran_out |= ran_out(recording);
+    if (summary->seen++ >= MOST_PROCESSES_SHOWN && !ran_out(recording))
+        return false;
+
+    if (summary->names_processes && header->rank < 0)
+        snprintf(who, sizeof(who), "pid %d, ", header->pid);
+    else if (summary->names_processes)
+        snprintf(who, sizeof(who), "rank %d, ", header->rank);
+    for (uint32_t i = 0; i < TRACE_LANES; i++) {
+        const struct recorded_lane *lane = recording->lanes[i];
+        struct summary_line line =
+            lane ? summary_line(i, &lane->totals) : (struct summary_line){""};
+
+        if (line.text[0])
+            say("%s%s", who, line.text);
+    }
+    if (header->missed_allocations)
+        say("%s%s", who, summary_of_missed(header).text);
+    return false;
+}
+
+/* A person who interrupts a program, or stops reading it, needs no post-mortem. */
+static bool died_unasked(int status)
+{
+    return WIFSIGNALED(status) && WTERMSIG(status) != SIGINT && WTERMSIG(status) != SIGTERM &&
+           WTERMSIG(status) != SIGHUP && WTERMSIG(status) != SIGPIPE;
+}
+
+/* Returns true if the traces may explain a failure. */
+static bool print_summary(const struct trace_list *traces, int status)
+{
+    struct summary summary = {.names_processes = traces->count > 1};
+
+    if (died_unasked(status))
+        say("the program was ended by signal %d (%s)", WTERMSIG(status),
+            strsignal(WTERMSIG(status)));
+    if (!traces->count && status == 0)
+        say("nothing to report: no device memory was allocated, and little host memory");
+    traces_visit(traces, summarise, &summary);
+    if (traces->count > MOST_PROCESSES_SHOWN)
+        say("%zu processes in all", traces->count);
+    return died_unasked(status) || (summary.ran_out && status != 0);
+}
+
+static void point_to(const struct trace_list *traces)
+{
+    if (!traces->count)
+        return;
+
+    const char *first = traces->items[0].path, *slash = strrchr(first, '/');
+    int length = traces->count > 1 && slash ? (int)(slash + 1 - first) : (int)strlen(first);
+    say("for who held the memory: gpupool report %.*s", length, first);
+}
+
+static void remove_scratch(const char *scratch, const struct trace_list *traces)
+{
+    for (size_t i = 0; i < traces->count; i++)
+        unlink(traces->items[i].path);
+    rmdir(scratch);
+}
+
+static int run(const struct arguments *arguments)
+{
+    const struct options *options = process_options();
+    struct trace_list traces = {0};
+
+    if (!preload_library())
+        return EXIT_FAILURE;
+
+    bool wants_summary = options->log != LOG_QUIET;
+    char *scratch = wants_summary && !options->trace[0] ? make_scratch() : NULL;
+    char *pattern = set_trace_variable(options->trace, scratch);
+    uint64_t start = clock_unix_ns();
+    int status = child_run(arguments->operands);
+
+    if (wants_summary && *pattern) {
+        trace_list_add_written(&traces, pattern, scratch ? 0 : start);
+
+        bool is_telling = print_summary(&traces, status) && traces.count;
+        if (scratch && is_telling) {
+            free(scratch);
+            scratch = NULL;
+        }
+        if (!scratch)
+            point_to(&traces);
+    }
+    if (scratch)
+        remove_scratch(scratch, &traces);
+    trace_list_clear(&traces);
+    free(scratch);
+    free(pattern);
+    child_end_likewise(status);
+}
+
+const struct command command_run = {
+    .name = "run",
+    .usage = "[SETTINGS] [--] PROGRAM [ARGUMENTS]",
+    .purpose = "Run a program under the library, then print a summary",
+    .run = run,
+    .operands = OPERANDS_PROGRAM,
+    .takes_settings = true,
+};

@@ -1,0 +1,11 @@
+/* Function names, from the symbol tables of the objects that a trace names. */
+#ifndef CLI_SYMBOLS_H
+#define CLI_SYMBOLS_H
+
+#include <stdint.h>
+
+/* Returns the name, for free, without C++ parameters. NULL unless the file is here, is the very
+ * build that ran, and has a symbol that covers `position`: no name is better than a wrong one. */
+char *symbols_function_at(const char *path, const char *build_id, uint64_t position);
+
+#endif

@@ -1,0 +1,50 @@
+#include "cli/traces.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+#include "cli/command.h"
+
+bool traces_find(struct trace_list *list, char *const *names)
+{
+    bool found_all = true;
+
+    for (; *names; names++) {
+        struct problem problem = {""};
+
+        if (!trace_list_add(list, *names, &problem)) {
+            say("%s: %s", *names, problem.text);
+            found_all = false;
+        }
+    }
+    return found_all;
+}
+
+static bool visit_one(const struct located *trace, trace_visitor *visit, void *context)
+{
+    struct problem refusal = {""};
+    int descriptor = open(trace->path, O_RDONLY | O_CLOEXEC);
+    struct recording *recording = descriptor < 0 ? NULL : recording_open(descriptor, &refusal);
+
+    if (!recording) {
+        say("%s: %s", trace->name, descriptor < 0 ? strerror(errno) : refusal.text);
+        return false;
+    }
+
+    bool is_kept = visit(trace->name, recording, context), is_whole = !recording->damage.text[0];
+    if (!is_whole)
+        say("%s: %s; showing what could be saved", trace->name, recording->damage.text);
+    if (!is_kept)
+        recording_close(recording);
+    return is_whole;
+}
+
+bool traces_visit(const struct trace_list *list, trace_visitor *visit, void *context)
+{
+    bool are_whole = true;
+
+    for (size_t i = 0; i < list->count; i++)
+        are_whole &= visit_one(&list->items[i], visit, context);
+    return are_whole;
+}

@@ -1,0 +1,18 @@
+/* Opening the traces that a command was given, one at a time, and telling what is wrong with them.
+ */
+#ifndef CLI_TRACES_H
+#define CLI_TRACES_H
+
+#include "trace/read/locate.h"
+#include "trace/read/recording.h"
+
+/* False if any name stands for no trace. The rest are still added. */
+bool traces_find(struct trace_list *list, char *const *names);
+
+/* Returns true to keep the recording, which it must then close. */
+typedef bool trace_visitor(const char *name, struct recording *recording, void *context);
+
+/* False if any trace was damaged or unreadable. What can be saved of it is still visited. */
+bool traces_visit(const struct trace_list *list, trace_visitor *visit, void *context);
+
+#endif

@@ -1,0 +1,146 @@
+#include "cli/words.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+#define WORD_AT(words, index) \
+    ((size_t)(index) < COUNT_OF(words) && (words)[index] ? (words)[index] : "unknown")
+
+const char *word_for_event(enum event_type type)
+{
+    static const char *const words[] = {
+        [EVENT_ALLOCATE] = "allocate", [EVENT_FREE] = "free",   [EVENT_GROW] = "grow",
+        [EVENT_RELEASE] = "release",   [EVENT_STALL] = "stall", [EVENT_FAIL] = "fail",
+        [EVENT_MARK] = "mark",
+    };
+
+    return WORD_AT(words, type);
+}
+
+const char *word_for_kind(enum trace_kind kind)
+{
+    static const char *const words[] = {
+        [TRACE_KIND_SYNC] = "sync",         [TRACE_KIND_ASYNC] = "async",
+        [TRACE_KIND_OWN_POOL] = "own-pool", [TRACE_KIND_GRAPH] = "graph",
+        [TRACE_KIND_PITCHED] = "pitched",   [TRACE_KIND_MANAGED] = "managed",
+        [TRACE_KIND_ARRAY] = "array",       [TRACE_KIND_VIRTUAL] = "virtual",
+        [TRACE_KIND_PINNED] = "pinned",     [TRACE_KIND_HOST] = "host",
+    };
+
+    return WORD_AT(words, kind);
+}
+
+const char *word_for_source(enum trace_source source)
+{
+    static const char *const words[] = {
+        [TRACE_POOLED] = "pooled", [TRACE_DIRECT] = "direct", [TRACE_FORWARDED] = "forwarded"};
+
+    return WORD_AT(words, source);
+}
+
+const char *word_for_ending(enum ending ending)
+{
+    static const char *const words[] = {
+        [ENDING_EXITED] = "exited", [ENDING_RUNNING] = "running", [ENDING_KILLED] = "killed"};
+
+    return WORD_AT(words, ending);
+}
+
+const char *word_for_stream(const struct file_stream *stream)
+{
+    static const char *const words[] = {[TRACE_STREAM_CREATED] = "created",
+                                        [TRACE_STREAM_LEGACY] = "legacy",
+                                        [TRACE_STREAM_PER_THREAD] = "per-thread"};
+    uint32_t kind = stream ? stream->kind : UINT32_MAX;
+
+    return kind == STREAM_KIND_NONE ? "none" : WORD_AT(words, kind);
+}
+
+const char *word_for_memory(uint32_t lane)
+{
+    if (lane < TRACE_DEVICES)
+        return "device";
+    return lane == TRACE_HOST_LANE ? "host" : "pinned";
+}
+
+struct phrase phrase_for_duration(uint64_t nanoseconds)
+{
+    static const char *const units[] = {"ns", "us", "ms", "s"};
+    uint64_t seconds = nanoseconds / NS_PER_SECOND;
+    double value = (double)nanoseconds;
+    struct phrase phrase;
+    size_t unit = 0;
+
+    for (; value >= 999.5 && unit + 1 < COUNT_OF(units); unit++)
+        value /= 1000;
+    if (seconds >= 3600)
+        snprintf(phrase.text, sizeof(phrase.text), "%" PRIu64 " h %02" PRIu64 " min",
+                 seconds / 3600, seconds / 60 % 60);
+    else if (seconds >= 120)
+        snprintf(phrase.text, sizeof(phrase.text), "%" PRIu64 " min %02" PRIu64 " s", seconds / 60,
+                 seconds % 60);
+    else
+        snprintf(phrase.text, sizeof(phrase.text), "%.*f %s",
+                 unit ? (value < 99.95) + (value < 9.995) : 0, value, units[unit]);
+    return phrase;
+}
+
+struct phrase phrase_for_number(uint64_t number)
+{
+    struct phrase phrase = {""};
+
+    if (number >= 1000)
+        phrase = phrase_for_number(number / 1000);
+
+    size_t length = strlen(phrase.text);
+    snprintf(phrase.text + length, sizeof(phrase.text) - length, length ? ",%03u" : "%u",
+             (unsigned)(number % 1000));
+    return phrase;
+}
+
+struct phrase phrase_for_count(uint64_t count, const char *noun)
+{
+    struct phrase phrase = phrase_for_number(count);
+    size_t length = strlen(phrase.text);
+
+    snprintf(phrase.text + length, sizeof(phrase.text) - length, " %s%s", noun,
+             count == 1 ? "" : "s");
+    return phrase;
+}
+
+/* The length of the printable character at `text`, or 0. */
+static size_t printable_length(const unsigned char *text)
+{
+    static const uint32_t least[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
+
+    if (*text < 0x80)
+        return *text >= ' ' && *text != 0x7f;
+    if (*text < 0xc0 || *text >= 0xf8)
+        return 0;
+
+    size_t length = 2 + (*text >= 0xe0) + (*text >= 0xf0);
+    uint32_t code = *text & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3f);
+    }
+
+    bool is_surrogate = code >= 0xd800 && code < 0xe000;
+    return code >= least[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
+}
+
+char *make_printable(char *text)
+{
+    for (char *at = text; *at;) {
+        size_t length = printable_length((const unsigned char *)at);
+
+        if (!length)
+            *at++ = '?';
+        at += length;
+    }
+    return text;
+}

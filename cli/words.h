@@ -1,0 +1,34 @@
+/* The names by which the commands call what is in a trace. They are part of the CSV and the JSON.
+ */
+#ifndef CLI_WORDS_H
+#define CLI_WORDS_H
+
+#include "trace/read/recording.h"
+
+/* Each is "unknown" for a value that it doesn't know. */
+const char *word_for_event(enum event_type type);
+const char *word_for_kind(enum trace_kind kind);
+const char *word_for_source(enum trace_source source);
+const char *word_for_ending(enum ending ending);
+const char *word_for_stream(const struct file_stream *stream); /* its kind */
+
+/* "device", "pinned" or "host". */
+const char *word_for_memory(uint32_t lane);
+
+struct phrase {
+    char text[48];
+};
+
+/* "1.50 ms", "2 h 05 min". */
+struct phrase phrase_for_duration(uint64_t nanoseconds);
+
+/* "1,234". */
+struct phrase phrase_for_number(uint64_t number);
+
+/* "1 block", "1,234 blocks". */
+struct phrase phrase_for_count(uint64_t count, const char *noun);
+
+/* Turns control characters, and bytes that aren't UTF-8, into '?'. Returns `text`. */
+char *make_printable(char *text);
+
+#endif

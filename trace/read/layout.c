@@ -1,0 +1,170 @@
+#include "trace/read/layout.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/size.h"
+#include "trace/read/array.h"
+
+static const size_t record_sizes[] = {
+    [TABLE_LANE] = sizeof(struct file_lane),    [TABLE_STREAMS] = sizeof(struct file_stream),
+    [TABLE_BLOCKS] = sizeof(struct file_block), [TABLE_PAGES] = sizeof(struct file_page),
+    [TABLE_SITES] = sizeof(struct file_site),   [TABLE_TEXT] = TEXT_RECORD_SIZE,
+};
+
+void problem_note(struct problem *problem, const char *format, ...)
+{
+    va_list arguments;
+
+    if (problem->text[0])
+        return;
+    va_start(arguments, format);
+    vsnprintf(problem->text, sizeof(problem->text), format, arguments);
+    va_end(arguments);
+}
+
+bool read_at(int descriptor, void *buffer, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(descriptor, (char *)buffer + done, size - done, (off_t)(offset + done));
+
+        if (got > 0) {
+            done += (size_t)got;
+        } else if (got == 0 || errno != EINTR) {
+            memset((char *)buffer + done, 0, size - done);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool read_header(struct file_header *header, int descriptor, struct problem *problem)
+{
+    bool is_whole = read_at(descriptor, header, sizeof(*header), 0);
+
+    header->host[sizeof(header->host) - 1] = '\0';
+    header->command[sizeof(header->command) - 1] = '\0';
+    if (memcmp(header->magic, TRACE_MAGIC, TRACE_MAGIC_SIZE) != 0)
+        problem_note(problem, "not a gpupool trace");
+    else if (header->version > TRACE_VERSION)
+        problem_note(problem,
+                     "written in format %" PRIu32
+                     ", and this gpupool reads up to format %d: use a newer gpupool",
+                     header->version, TRACE_VERSION);
+    else if (!is_whole)
+        problem_note(problem, "truncated inside its header");
+    else if (!header->version)
+        problem_note(problem, "corrupt: its header has no version");
+    else
+        return true;
+    return false;
+}
+
+static bool is_known(uint32_t table)
+{
+    return table && table < COUNT_OF(record_sizes);
+}
+
+/* `first` is bounded by the file, so that a table never takes more memory than that. */
+static bool is_sound(const struct file_segment *segment, uint64_t room, uint64_t file_size)
+{
+    if (!segment->table || segment->table >= TABLE_TYPES || segment->lane >= TRACE_LANES ||
+        !segment->record_size || !segment->size || segment->size % SEGMENT_ALIGNMENT ||
+        segment->size > room)
+        return false;
+    if (is_known(segment->table) && segment->record_size != record_sizes[segment->table])
+        return false;
+    return segment->count <= (segment->size - sizeof(*segment)) / segment->record_size &&
+           segment->first <= file_size / segment->record_size;
+}
+
+static void add_extent(struct layout *layout, const struct file_segment *segment, uint64_t offset,
+                       uint64_t file_size)
+{
+    struct extent extent = {.table = segment->table,
+                            .lane = segment->lane,
+                            .first = segment->first,
+                            .offset = offset + sizeof(*segment),
+                            .record_size = segment->record_size};
+
+    extent.count = size_min(segment->count, (file_size - extent.offset) / extent.record_size);
+    if (extent.count && is_known(extent.table))
+        array_append(layout->extents, layout->extent_count, extent);
+}
+
+/* After a bad segment, every place where one could begin is tried. */
+static void find_extents(struct layout *layout, int descriptor, uint64_t file_size,
+                         struct problem *problem)
+{
+    uint64_t offset = layout->header.first_segment, end = layout->header.size;
+    struct file_segment segment;
+
+    if (!offset || offset % SEGMENT_ALIGNMENT || end % SEGMENT_ALIGNMENT || end < offset ||
+        end > SIZE_LARGEST) {
+        problem_note(problem, "corrupt: its header gives impossible sizes");
+        offset = SEGMENT_ALIGNMENT;
+        end = file_size;
+    }
+    if (end > file_size)
+        problem_note(problem, "truncated: %" PRIu64 " of its %" PRIu64 " bytes are there",
+                     file_size, end);
+
+    while (offset + sizeof(segment) <= size_min(end, file_size)) {
+        if (read_at(descriptor, &segment, sizeof(segment), offset) &&
+            is_sound(&segment, end - offset, file_size)) {
+            add_extent(layout, &segment, offset, file_size);
+            offset += segment.size;
+        } else {
+            problem_note(problem, "corrupt: no segment begins at byte %" PRIu64, offset);
+            offset += SEGMENT_ALIGNMENT;
+        }
+    }
+}
+
+bool layout_read(struct layout *layout, int descriptor, struct problem *problem)
+{
+    struct stat status;
+
+    *layout = (struct layout){0};
+    if (!read_header(&layout->header, descriptor, problem))
+        return false;
+
+    /* After the header, because a writer extends its file before it says so there. */
+    if (fstat(descriptor, &status) != 0) {
+        problem_note(problem, "%s", strerror(errno));
+        return false;
+    }
+    find_extents(layout, descriptor, (uint64_t)status.st_size, problem);
+    return true;
+}
+
+void layout_clear(struct layout *layout)
+{
+    free(layout->extents);
+    *layout = (struct layout){0};
+}
+
+void *layout_read_table(const struct layout *layout, int descriptor, enum table_type table,
+                        uint32_t lane, size_t *count)
+{
+    const struct extent *extents = layout->extents;
+
+    *count = 0;
+    for (size_t i = 0; i < layout->extent_count; i++)
+        if (extents[i].table == table && extents[i].lane == lane)
+            *count = size_max(*count, extents[i].first + extents[i].count);
+
+    size_t size = record_sizes[table];
+    char *records = array_new(*count + 1, size);
+    for (size_t i = 0; i < layout->extent_count; i++)
+        if (extents[i].table == table && extents[i].lane == lane)
+            read_at(descriptor, records + extents[i].first * size, extents[i].count * size,
+                    extents[i].offset);
+    return records;
+}

@@ -1,0 +1,39 @@
+/* Where each table lies in a trace file. Nothing in the file is trusted. */
+#ifndef TRACE_READ_LAYOUT_H
+#define TRACE_READ_LAYOUT_H
+
+#include "trace/format.h"
+
+/* The first thing found wrong, in words; empty if nothing was. */
+struct problem {
+    char text[256];
+};
+
+void problem_note(struct problem *problem, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* The records of a segment that are really in the file. */
+struct extent {
+    uint32_t table, lane;
+    uint64_t first, count;
+    uint64_t offset, record_size;
+};
+
+struct layout {
+    struct file_header header; /* its strings are terminated */
+    struct extent *extents;    /* in the file's order */
+    size_t extent_count;
+};
+
+/* Returns false if nothing can be read. Damage that leaves something is only noted. */
+bool layout_read(struct layout *layout, int descriptor, struct problem *problem);
+void layout_clear(struct layout *layout);
+
+/* Returns a whole table, for free, with zeroes for any records that are missing and one more record
+ * of zeroes after the last. */
+void *layout_read_table(const struct layout *layout, int descriptor, enum table_type table,
+                        uint32_t lane, size_t *count);
+
+/* Fills all of `buffer`, with zeroes where the file can't be read, and then returns false. */
+bool read_at(int descriptor, void *buffer, size_t size, uint64_t offset);
+
+#endif

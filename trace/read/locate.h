@@ -1,0 +1,29 @@
+/* Finding traces, given what a user may call one: a file, a directory of them, or a process. */
+#ifndef TRACE_READ_LOCATE_H
+#define TRACE_READ_LOCATE_H
+
+#include "trace/read/layout.h"
+
+struct located {
+    char *path; /* to open */
+    char *name; /* to show */
+    int32_t rank;
+    uint64_t start_unix_ns;
+};
+
+/* All zeroes is empty. */
+struct trace_list {
+    struct located *items;
+    size_t count;
+};
+
+/* Adds the traces that `name` stands for, by rank and then by age; or says why there are none. A
+ * process without a trace stands for its descendants. */
+bool trace_list_add(struct trace_list *list, const char *name, struct problem *problem);
+
+/* Adds those that began at `since_unix_ns` or later, where GPUPOOL_TRACE=`pattern` puts them. */
+void trace_list_add_written(struct trace_list *list, const char *pattern, uint64_t since_unix_ns);
+
+void trace_list_clear(struct trace_list *list);
+
+#endif

@@ -1,0 +1,191 @@
+#include "trace/read/recording.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/size.h"
+#include "trace/path.h"
+#include "trace/read/array.h"
+#include "trace/read/snapshot.h"
+#include "trace/summary.h"
+
+#define LONGEST_TICK_NS 1e9
+#define LARGEST_SPAN_SHIFT 57
+
+/* A ring that is being written would overtake a slow reader. One that keeps everything can't. */
+static bool hold_still(struct recording *recording, struct problem *problem)
+{
+    struct file_header header;
+
+    read_at(recording->descriptor, &header, sizeof(header), 0);
+    if (header.ring_size == UINT64_MAX || header.version > TRACE_VERSION)
+        return true;
+
+    int copy = memfd_create("gpupool-copy", MFD_CLOEXEC);
+    bool succeeded = copy >= 0 && snapshot_copy(recording->descriptor, copy);
+    if (!succeeded)
+        problem_note(problem, "can't copy it while it is being written: %s", strerror(errno));
+    close(recording->descriptor);
+    recording->descriptor = copy;
+    return succeeded;
+}
+
+static void *read_table(const struct recording *recording, enum table_type table, uint32_t lane,
+                        size_t *count)
+{
+    return layout_read_table(&recording->layout, recording->descriptor, table, lane, count);
+}
+
+static void read_totals(struct recording *recording, struct recorded_lane *lane)
+{
+    size_t count;
+    struct file_lane *totals = read_table(recording, TABLE_LANE, lane->number, &count);
+
+    lane->totals = *totals;
+    free(totals);
+    if (lane->totals.span_shift > LARGEST_SPAN_SHIFT ||
+        lane->totals.peak_time > lane->totals.last_time) {
+        problem_note(&recording->damage, "corrupt: the totals of %s are impossible",
+                     lane_name(lane->number).text);
+        lane->totals.span_shift = size_min(lane->totals.span_shift, LARGEST_SPAN_SHIFT);
+    }
+}
+
+static void read_blocks(const struct recording *recording, struct recorded_lane *lane)
+{
+    size_t count;
+
+    lane->blocks = read_table(recording, TABLE_BLOCKS, lane->number, &count);
+    for (size_t i = 0; i < count; i++) {
+        const struct file_block *block = &lane->blocks[i];
+
+        if (block_is_live(block) || block_was_live(block, lane->totals.peak_time))
+            lane->blocks[lane->block_count++] = *block;
+    }
+}
+
+static struct recorded_lane *read_lane(struct recording *recording, uint32_t number)
+{
+    struct recorded_lane *lane = array_new(1, sizeof(*lane));
+
+    lane->number = number;
+    read_totals(recording, lane);
+    read_blocks(recording, lane);
+    lane->streams = read_table(recording, TABLE_STREAMS, number, &lane->stream_count);
+    for (size_t i = 0; i < lane->stream_count; i++)
+        lane->lost_events += lane->streams[i].overwritten;
+
+    recording->lost_events += lane->lost_events;
+    recording->last_time = size_max(recording->last_time, lane->totals.last_time);
+    return lane;
+}
+
+static void read_sites(struct recording *recording)
+{
+    recording->text = read_table(recording, TABLE_TEXT, 0, &recording->text_count);
+    recording->sites = read_table(recording, TABLE_SITES, 0, &recording->site_count);
+    for (size_t i = 1; i < recording->site_count; i++) {
+        if (recording->sites[i].caller >= i) {
+            problem_note(&recording->damage, "corrupt: a stack runs in a circle");
+            recording->sites[i].caller = 0;
+        }
+    }
+}
+
+struct recording *recording_open(int descriptor, struct problem *refusal)
+{
+    struct recording *recording = array_new(1, sizeof(*recording));
+    struct file_header *header = &recording->layout.header;
+    bool is_running = path_holds_trace(descriptor) && path_is_being_written(descriptor);
+
+    recording->descriptor = descriptor;
+    recording->is_changing = is_running;
+    if ((is_running && !hold_still(recording, &recording->damage)) ||
+        !layout_read(&recording->layout, recording->descriptor, &recording->damage)) {
+        *refusal = recording->damage;
+        recording_close(recording);
+        return NULL;
+    }
+
+    if (!(header->ns_per_tick >= 0 && header->ns_per_tick <= LONGEST_TICK_NS)) {
+        problem_note(&recording->damage, "corrupt: its clock has an impossible rate");
+        header->ns_per_tick = 1;
+    }
+    if (!header->exit_time)
+        recording->ending = is_running ? ENDING_RUNNING : ENDING_KILLED;
+    recording->last_time = header->exit_time;
+
+    for (size_t i = 0; i < recording->layout.extent_count; i++) {
+        const struct extent *extent = &recording->layout.extents[i];
+
+        if (extent->table < TABLE_SITES && !recording->lanes[extent->lane])
+            recording->lanes[extent->lane] = read_lane(recording, extent->lane);
+    }
+    read_sites(recording);
+    return recording;
+}
+
+void recording_close(struct recording *recording)
+{
+    if (!recording)
+        return;
+    for (size_t i = 0; i < TRACE_LANES; i++) {
+        if (recording->lanes[i]) {
+            free(recording->lanes[i]->streams);
+            free(recording->lanes[i]->blocks);
+            free(recording->lanes[i]);
+        }
+    }
+    free(recording->sites);
+    free(recording->text);
+    layout_clear(&recording->layout);
+    if (recording->descriptor >= 0)
+        close(recording->descriptor);
+    free(recording);
+}
+
+const struct file_site *recording_site(const struct recording *recording, uint32_t site)
+{
+    bool is_known = site && site < recording->site_count && recording->sites[site].type;
+
+    return is_known ? &recording->sites[site] : NULL;
+}
+
+const char *recording_text(const struct recording *recording, uint32_t text)
+{
+    return text && text < recording->text_count ? recording->text + (size_t)text * TEXT_RECORD_SIZE
+                                                : "";
+}
+
+/* A lane that fell quiet early has finer spans than the whole run needs, so they are merged. */
+size_t recorded_timeline(const struct recording *recording, const struct recorded_lane *lane,
+                         struct file_span spans[TIMELINE_SPANS], uint64_t *span_ticks)
+{
+    const struct file_lane *totals = &lane->totals;
+    const struct file_span *written = totals->timeline[totals->span_shift & 1];
+    uint64_t shift = totals->span_shift, live = 0, reserved = 0;
+    size_t newest = size_min(totals->last_time >> shift, TIMELINE_SPANS - 1), next = 0;
+
+    while (recording->last_time >> shift >= TIMELINE_SPANS)
+        shift++;
+
+    size_t count = (recording->last_time >> shift) + 1;
+    for (size_t i = 0; i < count; i++) {
+        struct file_span span = {live, live, reserved, live, reserved};
+
+        for (; next <= newest && next >> (shift - totals->span_shift) == i; next++)
+            span = span_merge(span, written[next]);
+        if (next > newest) {
+            span.last_live = totals->live_bytes;
+            span.last_reserved = totals->reserved_bytes;
+        }
+        live = span.last_live;
+        reserved = span.last_reserved;
+        spans[i] = span;
+    }
+    *span_ticks = UINT64_C(1) << shift;
+    return count;
+}

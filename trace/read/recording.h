@@ -1,0 +1,83 @@
+/* A trace, opened for reading: everything but its events, which trace/read/events.h streams. Its
+ * memory follows the live set, and not the length of the run.
+ *
+ * This is all that the commands know of a trace. One in another tool's format is to be written
+ * through trace/lane.h and opened here, and so gains totals, a peak and its holders.
+ *
+ * Times are in ticks, as in the file. Any number in a damaged file may be nonsense, but every
+ * function here is safe with any index. */
+#ifndef TRACE_READ_RECORDING_H
+#define TRACE_READ_RECORDING_H
+
+#include "trace/read/layout.h"
+
+enum ending {
+    ENDING_EXITED,
+    ENDING_RUNNING,
+    ENDING_KILLED, /* or it left by _exit or exec, which look the same */
+};
+
+struct recorded_lane {
+    uint32_t number;
+    struct file_lane totals;
+    struct file_stream *streams; /* by index; unused ones have no `opened` */
+    size_t stream_count;
+    struct file_block *blocks; /* blocks and chunks that are live, or were at the peak */
+    size_t block_count;
+    uint64_t lost_events;
+};
+
+struct recording {
+    int descriptor;
+    struct layout layout;
+    enum ending ending;
+    bool is_changing;   /* its writer was at work, perhaps after its exit began */
+    uint64_t last_time; /* of the exit, or else of the last event */
+    uint64_t lost_events;
+    struct recorded_lane *lanes[TRACE_LANES]; /* NULL where nothing happened */
+    struct file_site *sites;
+    size_t site_count;
+    char *text;
+    size_t text_count;
+    struct problem damage; /* reading the events may add to it */
+};
+
+/* Takes over `descriptor`. Returns NULL, and says why, if nothing can be saved from the file. */
+struct recording *recording_open(int descriptor, struct problem *refusal);
+void recording_close(struct recording *recording);
+
+/* The ticks since the trace began, in nanoseconds. */
+static inline uint64_t recording_ns(const struct recording *recording, uint64_t time)
+{
+    double ns = (double)time * recording->layout.header.ns_per_tick;
+
+    return ns < (double)INT64_MAX ? (uint64_t)(int64_t)ns : INT64_MAX;
+}
+
+/* NULL if unknown. Following `caller` always comes to an end. */
+const struct file_site *recording_site(const struct recording *recording, uint32_t site);
+
+/* Empty if unknown. It may hold any bytes. */
+const char *recording_text(const struct recording *recording, uint32_t text);
+
+/* The stream that had `index` at `time`, or NULL if its record is gone. */
+static inline const struct file_stream *recorded_stream(const struct recorded_lane *lane,
+                                                        uint32_t index, uint64_t time)
+{
+    const struct file_stream *stream = index < lane->stream_count ? &lane->streams[index] : NULL;
+
+    return stream && stream->opened && stream->opened <= time ? stream : NULL;
+}
+
+/* Fills `spans` with the lane's timeline, quiet spans included, from the start of the trace to its
+ * last time. Returns how many there are, and sets the ticks in each. */
+size_t recorded_timeline(const struct recording *recording, const struct recorded_lane *lane,
+                         struct file_span spans[TIMELINE_SPANS], uint64_t *span_ticks);
+
+/* The latest failure, or NULL. */
+static inline const struct file_failure *recorded_failure(const struct recorded_lane *lane)
+{
+    return lane->totals.failures ? &lane->totals.failure[lane->totals.failures & 1] : NULL;
+}
+
+#endif

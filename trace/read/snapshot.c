@@ -1,0 +1,70 @@
+/* The order of copying is what makes the copy sound. A lane's totals lie before its pages, so the
+ * copy has every event up to their `last_time`, and a reader ignores later ones. The streams are
+ * copied again at the end: a page that was reused meanwhile is then stale by their count. */
+#include "trace/read/snapshot.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/size.h"
+#include "trace/read/layout.h"
+
+static bool write_at(int descriptor, const char *bytes, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = pwrite(descriptor, bytes + done, size - done, (off_t)(offset + done));
+
+        if (written < 0 && errno != EINTR)
+            return false;
+        done += written < 0 ? 0 : (size_t)written;
+    }
+    return true;
+}
+
+static bool copy_range(int from, int to, uint64_t start, uint64_t end)
+{
+    char buffer[64 * KIB];
+    bool has_more = true;
+
+    for (uint64_t at = start; at < end && has_more; at += sizeof(buffer)) {
+        size_t size = size_min(end - at, sizeof(buffer));
+
+        has_more = read_at(from, buffer, size, at);
+        if (!write_at(to, buffer, size, at))
+            return false;
+    }
+    return true;
+}
+
+static bool copy_streams(int from, int to)
+{
+    struct problem ignored = {""};
+    struct layout layout;
+    bool succeeded = true;
+
+    layout_read(&layout, to, &ignored);
+    for (size_t i = 0; i < layout.extent_count && succeeded; i++) {
+        const struct extent *extent = &layout.extents[i];
+
+        if (extent->table == TABLE_STREAMS)
+            succeeded = copy_range(from, to, extent->offset,
+                                   extent->offset + extent->count * extent->record_size);
+    }
+    layout_clear(&layout);
+    return succeeded;
+}
+
+bool snapshot_copy(int from, int to)
+{
+    struct file_header header;
+    uint64_t copied = sizeof(header);
+
+    /* The second round takes the segments that were added before the first reached the totals. */
+    for (int round = 0; round < 2; round++) {
+        read_at(from, &header, sizeof(header), 0);
+        if (!copy_range(from, to, copied, header.size))
+            return false;
+        copied = header.size;
+    }
+    return write_at(to, (const char *)&header, sizeof(header), 0) && copy_streams(from, to);
+}

@@ -1,0 +1,11 @@
+/* A still copy of a trace that is being written. The writer never waits for it. */
+#ifndef TRACE_READ_SNAPSHOT_H
+#define TRACE_READ_SNAPSHOT_H
+
+#include <stdbool.h>
+
+/* Copies the trace `from` to the empty file `to`, where it reads as if its writer had been killed.
+ * Returns false, with errno set, if that can't be written. */
+bool snapshot_copy(int from, int to);
+
+#endif

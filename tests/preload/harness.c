@@ -205,8 +205,11 @@ int main(int argc, char **argv)
 
     if (argc == 3 && strcmp(argv[1], "--run") == 0)
         return run_named(argv[2]);
-    if (argc < 2 || argc > 3 || !realpath(argv[1], library)) {
-        fprintf(stderr, "usage: %s PATH/TO/libgpupool.so [PART OF A TEST'S NAME]\n", argv[0]);
+
+    bool alone = argc > 1 && strcmp(argv[1], "--alone") == 0;
+    if (argc < 2 || argc > 3 || (!alone && !realpath(argv[1], library))) {
+        fprintf(stderr, "usage: %s PATH/TO/libgpupool.so|--alone [PART OF A TEST'S NAME]\n",
+                argv[0]);
         return 2;
     }
 
@@ -217,7 +220,8 @@ int main(int argc, char **argv)
             continue;
         if (!test->library_only)
             counts[run_once(test, NULL)]++;
-        counts[run_once(test, library)]++;
+        if (!alone)
+            counts[run_once(test, library)]++;
     }
     printf("%s: %d passed, %d failed, %d skipped\n", program_invocation_short_name, counts[PASSED],
            counts[FAILED], counts[SKIPPED]);

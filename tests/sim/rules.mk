@@ -40,3 +40,13 @@ $(SIM)/old/libcuda.so.1: $(SIM)/objects/old.map $(SIM)/objects/old_settings.o \
     $(filter-out %/settings.o,$(call sim_objects,driver))
 	@mkdir -p $(@D)
 	$(SIM_LINK) -Wl,--version-script=$< -o $@ $(filter %.o,$^)
+
+# An RPATH, unlike a RUNPATH, wins over a real driver on LD_LIBRARY_PATH.
+$(BUILD)/tests/sim: $(call sim_objects,tests) $(BUILD)/debug/tests/preload/harness.o \
+    $(SIM)/libcuda.so.1 $(SIM)/libcudart.so.13
+	@mkdir -p $(@D)
+	$(COMPILE) $(LDFLAGS) -o $@ $^ -ldl -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../sim'
+
+.PHONY: check-sim
+check-sim: $(BUILD)/tests/sim sim
+	$< --alone

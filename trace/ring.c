@@ -3,6 +3,7 @@
 #include "base/size.h"
 
 #define FEWEST_PAGES 4
+#define RETIRED_TRIES 4
 
 /* Segments double in size, so that a short run makes a small file and a long one few mappings. */
 #define FIRST_SEGMENT_PAGES 8
@@ -24,6 +25,7 @@ bool ring_start(struct ring *ring, struct store *store, uint32_t lane, uint64_t 
     ring->page_limit = size_max(store->header->ring_size / sizeof(struct file_page), FEWEST_PAGES);
     ring->note_depot.record_size = sizeof(struct page_note);
     list_init(&ring->pages);
+    list_init(&ring->retired);
 
     ring->no_stream.kind = STREAM_KIND_NONE;
     return ring_stream(ring, &ring->no_stream, time)->record != NULL;
@@ -42,10 +44,8 @@ struct trace_stream *ring_open_stream(struct ring *ring, uint32_t kind, uintptr_
 /* Without this, a program that makes a stream for each request would grow its trace for ever. */
 static void retire_if_forgotten(struct ring *ring, struct trace_stream *stream)
 {
-    if (stream->is_closed && !stream->page_count && !stream->record->live_bytes) {
-        stream->next_retired = ring->retired;
-        ring->retired = stream;
-    }
+    if (stream->is_closed && !stream->page_count)
+        list_append(&ring->retired, &stream->in_retired);
 }
 
 void ring_close_stream(struct ring *ring, struct trace_stream *stream, uint64_t time)
@@ -59,16 +59,23 @@ void ring_close_stream(struct ring *ring, struct trace_stream *stream, uint64_t 
     retire_if_forgotten(ring, stream);
 }
 
+/* A record is reused once its blocks are gone too. Trying a few in turn costs a free nothing, and
+ * keeps the list within a constant factor of the streams that still have blocks. */
 static bool find_record(struct ring *ring, uint32_t *index)
 {
-    struct trace_stream *retired = ring->retired;
+    for (int tries = 0; tries < RETIRED_TRIES && !list_is_empty(&ring->retired); tries++) {
+        struct trace_stream *retired =
+            container_of(ring->retired.next, struct trace_stream, in_retired);
 
-    if (!retired)
-        return table_add(&ring->records, ring->store, 1, index);
-    *index = retired->index;
-    ring->retired = retired->next_retired;
-    depot_put(&ring->stream_depot, retired);
-    return true;
+        list_remove(&retired->in_retired);
+        if (!retired->record->live_bytes) {
+            *index = retired->index;
+            depot_put(&ring->stream_depot, retired);
+            return true;
+        }
+        list_append(&ring->retired, &retired->in_retired);
+    }
+    return table_add(&ring->records, ring->store, 1, index);
 }
 
 SLOW_PATH struct trace_stream *ring_attach_stream(struct ring *ring, struct trace_stream *stream,

@@ -18,7 +18,7 @@ struct trace_stream {
     struct link pages; /* oldest first */
     size_t page_count;
     bool is_closed;
-    struct trace_stream *next_retired;
+    struct link in_retired;
 };
 
 /* All zeroes is ready for ring_open_stream and ring_close_stream; the rest need ring_start. */
@@ -34,7 +34,7 @@ struct ring {
     size_t holders; /* streams that have a page */
 
     uint32_t stream_count;
-    struct trace_stream *retired; /* closed streams whose records can be reused */
+    struct link retired; /* closed streams with no events left, though perhaps with blocks */
     struct depot stream_depot, note_depot;
 };
 

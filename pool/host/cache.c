@@ -1,0 +1,112 @@
+#include "pool/host/cache.h"
+
+#include <string.h>
+
+#include "pool/host/slabs.h"
+
+/* A stack holds about this much, which bounds a thread's cache at under 3 MiB. */
+#define STACK_BYTES (64 * KIB)
+#define FEWEST_SLOTS 2
+#define MOST_SLOTS 128
+
+static uint32_t capacity_of(unsigned size_class)
+{
+    return (uint32_t)size_min(size_max(STACK_BYTES / class_size(size_class), FEWEST_SLOTS),
+                              MOST_SLOTS);
+}
+
+static size_t cache_size(void)
+{
+    size_t slots = 0;
+
+    for (unsigned size_class = 1; size_class < CLASSES; size_class++)
+        slots += capacity_of(size_class);
+    return sizeof(struct cache) + slots * sizeof(void *);
+}
+
+/* A cache is itself a small block. */
+struct cache *cache_create(void)
+{
+    void *block;
+
+    if (!slabs_take(class_of(cache_size()), &block + 1, 1))
+        return NULL;
+
+    struct cache *cache = block;
+    void **slots = cache->slots;
+    cache->stacks[0] = (struct stack){0};
+    for (unsigned size_class = 1; size_class < CLASSES; size_class++) {
+        cache->stacks[size_class] = (struct stack){.capacity = capacity_of(size_class),
+                                                   .blocks = slots,
+                                                   .reciprocal = class_reciprocal(size_class)};
+        slots += capacity_of(size_class);
+    }
+    return cache;
+}
+
+void cache_destroy(struct cache *cache)
+{
+    void *block = cache;
+
+    cache_flush(cache);
+    slabs_give(class_of(cache_size()), &block, 1);
+}
+
+/* Batches pass through the call's own frame, here and below: the page heap can reach a hook that
+ * the program put on madvise, and that may allocate from this very cache. */
+void *cache_refill_and_pop(struct cache *cache, unsigned size_class)
+{
+    struct stack *stack = &cache->stacks[size_class];
+    void *batch[MOST_SLOTS / 2], **end = batch + COUNT_OF(batch);
+    unsigned count = slabs_take(size_class, end, (unsigned)size_max(stack->capacity / 2, 1));
+
+    if (unlikely(!count))
+        return NULL;
+    if (unlikely(stack->count)) {
+        slabs_give(size_class, end - count, count - 1);
+    } else if (count > 1) {
+        stack->count = count - 1;
+        memcpy(stack->blocks, end - count, stack->count * sizeof(void *));
+    }
+    *(freed_mark_t *)end[-1] = 0;
+    return end[-1];
+}
+
+/* The oldest go, being the least likely to be in the processor's cache. */
+static void spill(struct stack *stack, unsigned size_class, unsigned count)
+{
+    void *oldest[MOST_SLOTS];
+
+    stack->count -= count;
+    memcpy(oldest, stack->blocks, count * sizeof(void *));
+    memmove(stack->blocks, stack->blocks + count, stack->count * sizeof(void *));
+    slabs_give(size_class, oldest, count);
+}
+
+void cache_spill_and_push(struct cache *cache, unsigned size_class, void *block)
+{
+    struct stack *stack = &cache->stacks[size_class];
+
+    if (likely(stack->capacity))
+        spill(stack, size_class, (stack->count + 1) / 2);
+    if (unlikely(!cache_push(cache, block))) {
+        *(freed_mark_t *)block = freed_mark(block);
+        slabs_give(size_class, &block, 1);
+    }
+}
+
+void cache_flush(struct cache *cache)
+{
+    for (unsigned size_class = 1; size_class < CLASSES; size_class++)
+        if (cache_has(cache, size_class))
+            spill(&cache->stacks[size_class], size_class, cache->stacks[size_class].count);
+}
+
+size_t cache_bytes(const struct cache *cache)
+{
+    size_t bytes = 0;
+
+    for (unsigned size_class = 1; size_class < CLASSES; size_class++)
+        bytes += cache->stacks[size_class].count * class_size(size_class);
+    return bytes;
+}

@@ -1,0 +1,78 @@
+/* A thread's own small blocks: a stack of addresses for each class, used with no lock and no atomic
+ * instruction. Blocks move to and from the slabs by half a stack, whichever thread allocated them.
+ *
+ * A cache of all zeroes is both empty and full, so a thread that has none needs no test for it. */
+#ifndef POOL_HOST_CACHE_H
+#define POOL_HOST_CACHE_H
+
+#include "pool/host/atlas.h"
+#include "pool/host/classes.h"
+
+struct stack {
+    _Alignas(32) uint32_t count;
+    uint32_t capacity;
+    void **blocks;
+    uint64_t reciprocal; /* of the class's size */
+};
+
+struct cache {
+    struct stack stacks[CLASSES]; /* that of class 0 stays all zeroes */
+    void *slots[];
+};
+
+/* Reading a block's first word as this type is right whatever the program stored there. */
+typedef uintptr_t __attribute__((may_alias)) freed_mark_t;
+
+/* The first word of a freed small block holds its mark, which is how a second free is seen. A live
+ * block holds its own mark by a chance of one in 2^64. */
+FAST_PATH uintptr_t freed_mark(const void *block)
+{
+    return (uintptr_t)block ^ UINT64_C(0xd6e8feb86659fd93);
+}
+
+FAST_PATH bool cache_has(const struct cache *cache, unsigned size_class)
+{
+    return cache->stacks[size_class].count != 0;
+}
+
+FAST_PATH void *cache_pop(struct cache *cache, unsigned size_class)
+{
+    struct stack *stack = &cache->stacks[size_class];
+    freed_mark_t *block = stack->blocks[--stack->count];
+
+    *block = 0;
+    return block;
+}
+
+/* Takes any pointer at all. False unless it is a live small block, and there was room for it. */
+FAST_PATH bool cache_push(struct cache *cache, void *block)
+{
+    uint32_t tag = atlas_tag((uintptr_t)block);
+    struct stack *stack = &cache->stacks[tag_class(tag)];
+    uint32_t count = stack->count;
+    freed_mark_t *first_word = block;
+
+    if (unlikely(count == stack->capacity) ||
+        unlikely(tag_offset(tag, (uintptr_t)block) * stack->reciprocal >= stack->reciprocal) ||
+        unlikely(*first_word == freed_mark(block)))
+        return false;
+    stack->blocks[count] = block;
+    stack->count = count + 1;
+    *first_word = freed_mark(block);
+    return true;
+}
+
+/* Returns an empty cache, or NULL. */
+struct cache *cache_create(void);
+void cache_destroy(struct cache *cache);
+
+/* For when cache_has and cache_push say no. The block must be known to be live. */
+void *cache_refill_and_pop(struct cache *cache, unsigned size_class);
+void cache_spill_and_push(struct cache *cache, unsigned size_class, void *block);
+
+/* Gives every block back to its slab. */
+void cache_flush(struct cache *cache);
+
+size_t cache_bytes(const struct cache *cache);
+
+#endif

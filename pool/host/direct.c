@@ -1,0 +1,120 @@
+/* Blocks with a mapping to themselves, which the kernel can grow or move without copying. Each is
+ * a chunk of one live block, in whole huge pages. */
+#include "pool/host/arena.h"
+#include "pool/host/atlas.h"
+#include "pool/host/kernel.h"
+
+/* Unsigned arithmetic makes this right for a block that shrinks, too. */
+static void count(size_t old_size, size_t new_size)
+{
+    page_heap.used += new_size - old_size;
+    page_heap.direct += new_size - old_size;
+}
+
+struct block *direct_allocate(size_t size)
+{
+    size = align_up(size, ARCH_HUGE_PAGE);
+
+    struct block *block = page_heap_add_chunk(NULL, kernel_map(size), size);
+    if (block) {
+        kernel_use_huge_pages(block->address, size, true);
+        count(0, size);
+    }
+    return block;
+}
+
+/* Drops a block, or the end of one, that is disowned already. */
+static void forget(struct block *block)
+{
+    count(block->size, 0);
+    if (block_spans_chunk(block))
+        buddy_remove_chunk(&page_heap.buddy, block);
+    else
+        buddy_shorten_chunk(&page_heap.buddy, block);
+}
+
+void direct_free(struct block *block)
+{
+    uintptr_t address = block->address;
+    size_t size = block->size;
+
+    atlas_disown(address, size);
+    forget(block);
+    page_heap_unlock();
+    kernel_unmap(address, size);
+    page_heap_lock();
+}
+
+static bool extend(struct block *block, size_t size)
+{
+    uintptr_t end = block_end(block);
+    size_t added = size - block->size;
+
+    page_heap_unlock();
+    bool is_extended = kernel_extend(block->address, block->size, size);
+    page_heap_lock();
+
+    struct block *tail = is_extended ? page_heap_adopt(block->chunk, end, added) : NULL;
+    if (tail) {
+        buddy_absorb(&page_heap.buddy, block, tail);
+        count(0, added);
+    }
+    return tail != NULL;
+}
+
+/* Neither range is claimed while the kernel works, since either may end up unmapped. */
+static bool move_pages(const struct block *source, const struct block *target)
+{
+    bool is_pooled = arena_of(source) != NULL;
+
+    atlas_set(source->address, NULL, 0);
+    atlas_disown(target->address, target->size);
+    if (!is_pooled)
+        atlas_disown(source->address, source->size);
+
+    page_heap_unlock();
+    bool has_moved = (is_pooled ? kernel_move_pages : kernel_move)(source->address, source->size,
+                                                                   target->address, target->size);
+    page_heap_lock();
+
+    const struct block *home = has_moved ? target : source;
+    atlas_claim(home->address, home->size);
+    atlas_set(home->address, (void *)home, 0);
+    return has_moved;
+}
+
+static struct block *move(struct block *block, size_t size)
+{
+    struct block *target = direct_allocate(size);
+
+    if (!target)
+        return NULL;
+    if (!move_pages(block, target)) {
+        forget(target);
+        return NULL;
+    }
+    kernel_use_huge_pages(target->address, target->size, true);
+    if (arena_of(block)) {
+        page_heap.used -= block->size;
+        arena_file_clean(block);
+    } else {
+        forget(block);
+    }
+    return target;
+}
+
+struct block *direct_resize(struct block *block, size_t size)
+{
+    size = align_up(size, ARCH_HUGE_PAGE);
+    if (size <= block->size) {
+        struct block *tail = size < block->size ? buddy_split(&page_heap.buddy, block, size) : NULL;
+
+        if (tail)
+            direct_free(tail);
+        return block;
+    }
+    if (arena_of(block) || !extend(block, size))
+        block = move(block, size);
+    idle_after_growth();
+    return block;
+}

@@ -1,0 +1,114 @@
+#include "pool/host/heap.h"
+
+#include <string.h>
+
+#include "pool/host/slabs.h"
+
+static void *allocate_once(struct cache *cache, size_t size, size_t alignment, bool is_zeroed)
+{
+    /* The first test keeps the rounding from overflowing. */
+    if (size > CLASS_LARGEST || align_up(size_max(size, 1), alignment) > CLASS_LARGEST)
+        return pages_allocate(ARENA_LARGE, size, alignment, is_zeroed);
+
+    unsigned size_class = class_of(align_up(size_max(size, 1), alignment));
+    void *block = cache_has(cache, size_class) ? cache_pop(cache, size_class)
+                                               : cache_refill_and_pop(cache, size_class);
+    return is_zeroed && block ? memset(block, 0, size) : block;
+}
+
+void *heap_allocate(struct cache *cache, size_t size, size_t alignment, bool is_zeroed)
+{
+    void *block = allocate_once(cache, size, alignment, is_zeroed);
+
+    if (likely(block))
+        return block;
+    cache_flush(cache);
+    return allocate_once(cache, size, alignment, is_zeroed);
+}
+
+static _Noreturn void reject(const char *call, const void *block)
+{
+    fatal("%s(%p): double free or invalid pointer: no live block starts there", call, block);
+}
+
+/* Returns the class of a live small block, or 0 for an address outside the slabs. */
+static unsigned checked_class(const char *call, const void *block)
+{
+    uint32_t tag = atlas_tag((uintptr_t)block);
+    unsigned size_class = tag_class(tag);
+
+    if (!size_class)
+        return 0;
+
+    uint32_t excess = tag_offset(tag, (uintptr_t)block) % (uint32_t)class_size(size_class);
+    if (unlikely(excess))
+        fatal("%s(%p): invalid pointer: it is %u bytes into a block", call, block, excess);
+    if (unlikely(*(const freed_mark_t *)block == freed_mark(block)))
+        fatal("%s(%p): double free: the block is free already", call, block);
+    return size_class;
+}
+
+void heap_free(struct cache *cache, void *block)
+{
+    if (cache_push(cache, block))
+        return;
+
+    unsigned size_class = checked_class("free", block);
+    if (size_class)
+        cache_spill_and_push(cache, size_class, block);
+    else if (unlikely(!pages_free(block)))
+        reject("free", block);
+}
+
+void *heap_reallocate(struct cache *cache, void *block, size_t size)
+{
+    unsigned size_class = checked_class("realloc", block);
+    size_t old_size = size_class ? class_size(size_class) : pages_size(block);
+    void *moved;
+
+    if (unlikely(!old_size))
+        reject("realloc", block);
+    if (size_class && size <= old_size && size + CLASS_STEP > old_size / 2)
+        return block;
+    if (!size_class && size > CLASS_LARGEST && (moved = pages_resize(block, size)))
+        return moved;
+
+    moved = heap_allocate(cache, size, HEAP_ALIGNMENT, false);
+    if (unlikely(!moved))
+        return size <= old_size ? block : NULL;
+    memcpy(moved, block, size_min(size, old_size));
+    heap_free(cache, block);
+    return moved;
+}
+
+size_t heap_size(const void *block)
+{
+    unsigned size_class = tag_class(atlas_tag((uintptr_t)block));
+
+    return size_class ? class_size(size_class) : pages_size(block);
+}
+
+bool heap_trim(struct cache *cache, size_t keep)
+{
+    cache_flush(cache);
+    return pages_trim(keep);
+}
+
+void heap_before_fork(void)
+{
+    slabs_before_fork();
+    pages_before_fork();
+}
+
+void heap_after_fork(bool is_child)
+{
+    pages_after_fork(is_child);
+    slabs_after_fork();
+}
+
+const char *heap_check(void)
+{
+    const char *fault = pages_check();
+
+    return fault ? fault : slabs_check();
+}

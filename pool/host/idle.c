@@ -1,0 +1,273 @@
+/* When idle pages go back to the kernel. With GPUPOOL_HOST_KEEP=auto there are two occasions.
+ *
+ * Time: the fewest bytes that were idle at any moment of a period were not needed in it, and go
+ * back at its end. A training loop, which uses all of its pages at each step, loses none.
+ *
+ * Growth: before the heap holds more than it ever needed, it trades idle pages for the new ones.
+ * Each trade raises the allowance by a part of its size, so a loop that really needs the slack
+ * stops paying for it, while holes left by start-up never add to the peak. */
+#include "base/clock.h"
+#include "pool/host/arena.h"
+#include "pool/host/atlas.h"
+#include "pool/host/kernel.h"
+
+#define AUTO_KEEP (16 * MIB)
+#define FREES_PER_CLOCK_READING 32
+
+#define LEAST_SLACK (4 * MIB)
+#define TRADE_SHARE 4
+
+/* The kernel holds the address space's lock for each piece, and page faults may wait for it. */
+#define LARGEST_PIECE (64 * MIB)
+
+/* How many spans are tried in the search for whole huge pages. */
+#define CANDIDATES 64
+
+/* Each wiped span costs two system calls, and two more mappings while the fork lasts. */
+#define SMALLEST_WIPED (256 * KIB)
+#define MOST_WIPED 512
+
+/* Takes the part of an idle span from `start` to `end` out of use. What is left keeps its age. With
+ * no room for a record, more is taken. */
+static struct block *withhold(struct block *block, uintptr_t start, uintptr_t end)
+{
+    struct bins *bins = block->bins;
+    struct block *part = NULL, *rest = NULL;
+
+    bins_remove(block);
+    if (end < block_end(block))
+        rest = buddy_split(&page_heap.buddy, block, end - block->address);
+    if (rest) {
+        bins_insert(bins, rest);
+        list_insert_after(&span_of(block)->link, &span_of(rest)->link);
+    }
+    if (start > block->address)
+        part = buddy_split(&page_heap.buddy, block, start - block->address);
+    if (part) {
+        bins_insert(bins, block);
+    } else {
+        part = block;
+        list_remove(&span_of(part)->link);
+    }
+    list_append(&page_heap.withheld, &span_of(part)->link);
+    page_heap.withheld_bytes += part->size;
+    return part;
+}
+
+static void restore(struct block *block, bool is_clean)
+{
+    list_remove(&span_of(block)->link);
+    page_heap.withheld_bytes -= block->size;
+    if (is_clean)
+        arena_file_clean(block);
+    else
+        arena_file_idle(block);
+}
+
+/* Withholds about `size` bytes, in whole granules, from the end of the oldest span that has any:
+ * blocks are cut from the front. */
+static struct block *withhold_oldest(size_t size, size_t granule)
+{
+    int tried = 0;
+
+    size = align_up(size_min(size, LARGEST_PIECE), size_max(granule, TILE));
+    list_for_each (struct span, span, &page_heap.idle, link) {
+        uintptr_t start = align_up(span->block.address, granule);
+        uintptr_t end = align_down(block_end(&span->block), granule);
+
+        if (start < end)
+            return withhold(&span->block, end - size_min(size, end - start), end);
+        if (++tried == CANDIDATES)
+            break;
+    }
+    return NULL;
+}
+
+/* Gives back about `size` bytes, and returns how many went. Locked pages stay idle, as the newest,
+ * and count towards `size`, so that this ends. */
+SLOW_PATH static size_t release(size_t size, size_t granule)
+{
+    size_t released = 0;
+    struct block *block;
+
+    while (size && (block = withhold_oldest(size, granule))) {
+        page_heap_unlock();
+        bool is_clean = kernel_discard(block->address, block->size);
+        page_heap_lock();
+
+        size = size_excess(size, block->size);
+        released += is_clean ? block->size : 0;
+        restore(block, is_clean);
+    }
+    page_heap.least_idle = size_min(page_heap.least_idle, idle_bytes());
+    return released;
+}
+
+/* Detaches the clean huge pages at the end of `chunk`. Returns their size, or 0. */
+static size_t detach_clean_end(struct chunk *chunk)
+{
+    struct block *last = chunk->last, *end = last;
+    struct arena *arena = arena_of(last);
+    uintptr_t start = align_up(last->address, ARCH_HUGE_PAGE);
+    size_t size = block_end(last) - start;
+
+    if (!arena || last->bins != &arena->clean || !size)
+        return 0;
+    bins_remove(last);
+    if (start > last->address) {
+        end = buddy_split(&page_heap.buddy, last, start - last->address);
+        bins_insert(&arena->clean, last);
+        if (!end)
+            return 0;
+    }
+    atlas_disown(start, size);
+    arena->mapped -= size;
+    if (!block_spans_chunk(end)) {
+        buddy_shorten_chunk(&page_heap.buddy, end);
+        return size;
+    }
+    if (arena->frontier == chunk)
+        arena->frontier = NULL;
+    buddy_remove_chunk(&page_heap.buddy, end);
+    return size;
+}
+
+/* Clean pages still count against `ulimit -v`, and under strict overcommit. */
+static bool unmap_a_clean_end(void)
+{
+    list_for_each (struct chunk, chunk, &page_heap.buddy.chunks, link) {
+        uintptr_t end = chunk->address + chunk->size;
+        size_t size = detach_clean_end(chunk);
+
+        if (size) {
+            page_heap_unlock();
+            kernel_unmap(end - size, size);
+            page_heap_lock();
+            return true;
+        }
+    }
+    return false;
+}
+
+SLOW_PATH bool idle_trim(size_t keep)
+{
+    size_t released = release(size_excess(idle_bytes(), keep), ARCH_PAGE);
+
+    while (unmap_a_clean_end())
+        continue;
+    page_heap.allowance = held_bytes();
+    return released > 0;
+}
+
+bool pages_trim(size_t keep)
+{
+    page_heap_lock();
+    bool has_released = idle_trim(keep);
+    page_heap_unlock();
+    return has_released;
+}
+
+/* The idle bytes that fill the chunks that the user sized. */
+static size_t sized_idle(void)
+{
+    return size_excess(load_relaxed(&page_heap.sized), load_relaxed(&page_heap.used));
+}
+
+size_t pages_sweepable(void)
+{
+    if (load_relaxed(&page_heap.options.keep) != KEEP_AUTO)
+        return 0;
+    return size_excess(idle_bytes(), AUTO_KEEP + sized_idle());
+}
+
+SLOW_PATH static void sweep(uint64_t now)
+{
+    if (now < page_heap.period_end)
+        return;
+
+    size_t needed = idle_bytes() - page_heap.least_idle;
+    size_t unneeded = size_excess(pages_sweepable(), needed);
+
+    page_heap.period_end = now + PAGES_SWEEP_PERIOD_NS;
+    if (unneeded)
+        idle_trim(idle_bytes() - unneeded);
+    page_heap.least_idle = idle_bytes();
+}
+
+size_t pages_sweep(uint64_t now)
+{
+    page_heap_lock();
+    sweep(now);
+    page_heap_unlock();
+    return pages_sweepable();
+}
+
+void idle_after_free(void)
+{
+    size_t keep = page_heap.options.keep;
+
+    if (likely(keep == KEEP_AUTO)) {
+        if (unlikely(++page_heap.frees % FREES_PER_CLOCK_READING == 0) && pages_sweepable())
+            sweep(clock_ns());
+    } else if (size_excess(idle_bytes(), sized_idle()) > keep) {
+        release(idle_bytes() - sized_idle() - keep, ARCH_PAGE);
+    }
+}
+
+SLOW_PATH void idle_after_growth(void)
+{
+    if (held_bytes() > page_heap.limit)
+        release(held_bytes() - page_heap.limit, ARCH_PAGE);
+    if (page_heap.options.keep != KEEP_AUTO)
+        return;
+
+    page_heap.allowance = size_max(page_heap.allowance, page_heap.used + LEAST_SLACK);
+    size_t excess = size_excess(held_bytes(), size_max(page_heap.allowance, page_heap.sized));
+    if (excess) {
+        size_t traded = release(excess, ARCH_HUGE_PAGE);
+
+        page_heap.allowance += traded / TRADE_SHARE;
+    }
+}
+
+/* The spans stay in their bins, since the lock is held until they are unmarked. */
+void pages_before_fork(void)
+{
+    int marked = 0;
+
+    page_heap_lock();
+    list_for_each (struct span, span, &page_heap.idle, link) {
+        const struct block *block = &span->block;
+
+        span->fate = SPAN_COPIED;
+        if (block->size >= SMALLEST_WIPED && marked++ < MOST_WIPED)
+            span->fate =
+                kernel_wipe_on_fork(block->address, block->size, true) ? SPAN_WIPED : SPAN_DOUBTFUL;
+    }
+}
+
+void pages_after_fork(bool is_child)
+{
+    list_for_each (struct span, span, &page_heap.idle, link) {
+        struct block *block = &span->block;
+
+        if (span->fate == SPAN_COPIED)
+            continue;
+        if (!kernel_wipe_on_fork(block->address, block->size, false) && span->fate == SPAN_WIPED) {
+            /* A block placed here would be lost to the next child, so none ever is. */
+            list_remove(&span->link);
+            bins_remove(block);
+            page_heap.used += block->size;
+        } else if (is_child && span->fate == SPAN_WIPED) {
+            restore(withhold(block, block->address, block_end(block)), true);
+        }
+    }
+    if (is_child) {
+        /* The threads that were giving these back don't exist here. */
+        list_for_each (struct span, span, &page_heap.withheld, link)
+            restore(&span->block, false);
+        page_heap.allowance = held_bytes();
+    }
+    page_heap.least_idle = size_min(page_heap.least_idle, idle_bytes());
+    page_heap_unlock();
+}

@@ -1,0 +1,259 @@
+/* Where blocks go. Best fit among the idle spans comes first, and costs no system call and no page
+ * fault. Otherwise the aim is to touch as few clean pages as possible. */
+#include "pool/host/arena.h"
+#include "pool/host/atlas.h"
+#include "pool/host/kernel.h"
+
+/* Bounds on the search for a run, which is cheap beside the page faults that it saves. */
+#define CANDIDATES 64
+#define LONGEST_RUN 16
+
+/* From this size, moving a growing block's pages beats copying them. */
+#define SMALLEST_REMAPPED (32 * MIB)
+
+/* A stretch of free spans. */
+struct run {
+    size_t size, clean;
+    bool ends_chunk;
+};
+
+/* What a block was made from. */
+struct makings {
+    uintptr_t dirty_end; /* from here on, it reads as zero */
+    bool has_grown;      /* some of it was clean */
+};
+
+static size_t span_size(size_t size)
+{
+    return size_max(align_up(size, ARCH_PAGE), TILE);
+}
+
+/* The run that starts at `block`, up to `size` bytes of it. */
+static struct run measure_run(const struct block *block, size_t size)
+{
+    struct run run = {0};
+
+    for (int length = 0; length < LONGEST_RUN && run.size < size && block_is_free(block);
+         length++, block = block->next) {
+        size_t part = size_min(block->size, size - run.size);
+
+        run.size += part;
+        run.clean += is_idle(block) ? 0 : part;
+    }
+    run.ends_chunk = !block;
+    return run;
+}
+
+/* For when no idle span is large enough. Returns the start of a run of `size` bytes, or NULL. */
+SLOW_PATH static struct block *find_run(struct arena *arena, size_t size)
+{
+    struct block *best = bins_best_fit(&arena->clean, size);
+    struct link *link = page_heap.idle.prev;
+    size_t least_clean = size;
+
+    if (best && is_idle(best->prev)) {
+        best = best->prev;
+        least_clean -= best->size;
+    }
+    for (int i = 0; i < CANDIDATES && link != &page_heap.idle; i++, link = link->prev) {
+        struct block *block = &container_of(link, struct span, link)->block;
+        struct run run = block->bins == &arena->idle ? measure_run(block, size) : (struct run){0};
+
+        if (run.size == size && run.clean < least_clean) {
+            best = block;
+            least_clean = run.clean;
+        }
+    }
+    return best ? best : arena_grow(arena, size);
+}
+
+/* Makes up to `size` bytes at the front of a free span live. */
+static struct block *take(struct block *source, size_t size, struct makings *makings)
+{
+    bool was_idle = is_idle(source);
+    struct block *block = buddy_take(&page_heap.buddy, source, size_min(size, source->size));
+
+    page_heap.used += block->size;
+    if (!was_idle) {
+        makings->has_grown = true;
+        return block;
+    }
+    if (block == source)
+        list_remove(&span_of(block)->link);
+    makings->dirty_end = block_end(block);
+    page_heap.least_idle = size_min(page_heap.least_idle, idle_bytes());
+    return block;
+}
+
+/* Grows a live block to `size` bytes over the run that follows it. */
+static void lengthen(struct block *block, size_t size, struct makings *makings)
+{
+    while (block->size < size)
+        buddy_absorb(&page_heap.buddy, block, take(block->next, size - block->size, makings));
+}
+
+static void put_back(struct block *block, uintptr_t dirty_end)
+{
+    page_heap.used -= block->size;
+    if (block->address < dirty_end)
+        arena_file_idle(block);
+    else
+        arena_file_clean(block);
+}
+
+static void shorten(struct block *block, size_t size, uintptr_t dirty_end)
+{
+    struct block *rest = size < block->size ? buddy_split(&page_heap.buddy, block, size) : NULL;
+
+    if (rest)
+        put_back(rest, dirty_end);
+}
+
+/* Returns the aligned `size` bytes of `block`, or NULL, and puts back the rest. */
+SLOW_PATH static struct block *cut_aligned(struct block *block, size_t size, size_t alignment,
+                                           uintptr_t dirty_end)
+{
+    size_t lead = align_up(block->address, alignment) - block->address;
+
+    if (lead) {
+        struct block *front = block;
+
+        block = buddy_split(&page_heap.buddy, front, lead);
+        put_back(front, dirty_end);
+    }
+    if (block)
+        shorten(block, size, dirty_end);
+    return block;
+}
+
+static struct block *place(enum arena_name name, size_t size, size_t alignment,
+                           struct makings *makings)
+{
+    struct arena *arena = &page_heap.arenas[name];
+    size_t padded = size + size_excess(alignment, ARCH_PAGE);
+
+    if (unlikely(size >= page_heap.largest_pooled) && name == ARENA_LARGE &&
+        alignment <= ARCH_HUGE_PAGE) {
+        makings->has_grown = true;
+        return direct_allocate(size);
+    }
+
+    struct block *source = bins_best_fit(&arena->idle, padded);
+    if (unlikely(!source) && !(source = find_run(arena, padded)))
+        return NULL;
+
+    struct block *block = take(source, padded, makings);
+    lengthen(block, padded, makings);
+    return padded == size ? block : cut_aligned(block, size, alignment, makings->dirty_end);
+}
+
+__attribute__((flatten)) void *pages_allocate(enum arena_name name, size_t size, size_t alignment,
+                                              bool is_zeroed)
+{
+    struct makings makings = {0};
+    struct block *block = NULL;
+    uintptr_t address = 0;
+
+    if (unlikely(size > SIZE_LARGEST || alignment > SIZE_LARGEST))
+        return NULL;
+    size = span_size(size);
+
+    page_heap_lock();
+    for (int attempt = 0; page_heap_admits(size); attempt++) {
+        block = place(name, size, alignment, &makings);
+        if (likely(block) || attempt > 0)
+            break;
+        idle_trim(0);
+    }
+    if (likely(block)) {
+        address = block->address;
+        atlas_set(address, block, 0);
+        if (unlikely(makings.has_grown))
+            idle_after_growth();
+    }
+    page_heap_unlock();
+
+    if (is_zeroed && address && makings.dirty_end > address)
+        kernel_zero(address, size_min(makings.dirty_end - address, size));
+    return (void *)address;
+}
+
+static struct block *live_block_at(const void *pointer)
+{
+    struct block *block = atlas_record((uintptr_t)pointer);
+
+    return block && block->address == (uintptr_t)pointer ? block : NULL;
+}
+
+__attribute__((flatten)) bool pages_free(void *block)
+{
+    page_heap_lock();
+    struct block *record = live_block_at(block);
+
+    if (likely(record)) {
+        atlas_set(record->address, NULL, 0);
+        if (likely(arena_of(record))) {
+            put_back(record, UINTPTR_MAX);
+            idle_after_free();
+        } else {
+            direct_free(record);
+        }
+    }
+    page_heap_unlock();
+    return record != NULL;
+}
+
+size_t pages_size(const void *block)
+{
+    const struct block *record = live_block_at(block);
+
+    return record ? record->size : 0;
+}
+
+static bool grow_in_place(struct block *block, size_t size)
+{
+    struct arena *arena = arena_of(block);
+    size_t need = size - block->size;
+    struct run run = measure_run(block->next, need);
+    struct makings makings = {0};
+
+    if (run.size < need && !(run.ends_chunk && block->chunk == arena->frontier &&
+                             arena_extend(arena, need - run.size)))
+        return false;
+    lengthen(block, size, &makings);
+    if (makings.has_grown)
+        idle_after_growth();
+    return true;
+}
+
+static struct block *resize(struct block *block, size_t size)
+{
+    if (size > block->size && !page_heap_admits(size - block->size))
+        return NULL;
+    if (!arena_of(block))
+        return direct_resize(block, size);
+    if (size <= block->size) {
+        shorten(block, size, UINTPTR_MAX);
+        idle_after_free();
+        return block;
+    }
+    if (size < page_heap.largest_pooled && grow_in_place(block, size))
+        return block;
+    return block->size >= SMALLEST_REMAPPED ? direct_resize(block, size) : NULL;
+}
+
+void *pages_resize(void *block, size_t size)
+{
+    struct block *record = live_block_at(block);
+
+    if (!record || size > SIZE_LARGEST)
+        return NULL;
+    size = span_size(size);
+    if (size <= record->size && record->size - size <= record->size / 16)
+        return block;
+
+    page_heap_lock();
+    record = resize(record, size);
+    page_heap_unlock();
+    return record ? (void *)record->address : NULL;
+}

@@ -1,0 +1,68 @@
+/* glibc locks its own heap after every fork handler has run, and after stdio's list of streams. A
+ * handler may allocate, and so may a thread that holds a lock which a handler wants, so any other
+ * order can deadlock. To get the same one, our handlers are registered before all others, and take
+ * the list's lock themselves. */
+#include "shim/host/fork.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+
+#include "pool/host/heap.h"
+#include "shim/host/sweeper.h"
+#include "trace/recorder.h"
+
+typedef void handler_t(void);
+
+/* Exported by glibc, but in none of its headers. pthread_atfork is a stub over the last. */
+void _IO_list_lock(void);
+void _IO_list_unlock(void);
+void _IO_list_resetlock(void);
+int __register_atfork(handler_t *prepare, handler_t *parent, handler_t *child, void *library);
+
+static void prepare(void)
+{
+    sweeper_before_fork();
+    _IO_list_lock();
+    heap_before_fork();
+}
+
+static void resume_parent(void)
+{
+    heap_after_fork(false);
+    _IO_list_unlock();
+    sweeper_after_fork();
+}
+
+/* The heap reports to the trace, whose lock a lost thread may hold. */
+static void resume_child(void)
+{
+    trace_after_fork_in_child();
+    heap_after_fork(true);
+    _IO_list_resetlock();
+    sweeper_after_fork();
+}
+
+static typeof(__register_atfork) *next_register;
+
+static void register_handlers(void)
+{
+    next_register(prepare, resume_parent, resume_child, NULL);
+}
+
+void host_watch_forks(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    /* Outside the once, which must not wait for the loader's lock. */
+    if (!load_relaxed(&next_register))
+        store_relaxed(&next_register, dlsym(RTLD_NEXT, "__register_atfork"));
+    if (next_register)
+        pthread_once(&once, register_handlers);
+}
+
+EXPORT int __register_atfork(handler_t *before, handler_t *parent, handler_t *child, void *library)
+{
+    host_watch_forks();
+    return next_register ? next_register(before, parent, child, library) : ENOMEM;
+}

@@ -1,0 +1,237 @@
+/* The malloc family, with glibc's answers to the cases that the standard leaves open. Each function
+ * tries the thread's cache, and otherwise takes one of three general paths. */
+#include <errno.h>
+#include <gnu/libc-version.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "shim/host/next.h"
+#include "shim/host/route.h"
+#include "shim/host/sweeper.h"
+#include "trace/recorder.h"
+
+#define CALLER __builtin_return_address(0)
+#define GENERAL_PATH static __attribute__((noinline))
+
+/* A fast path that starts a cache line is fetched in the fewest. */
+#define HOT_EXPORT EXPORT __attribute__((aligned(CACHE_LINE)))
+
+/* Newer than some of the headers that this builds with, or older. */
+void free_sized(void *block, size_t size);
+void free_aligned_sized(void *block, size_t alignment, size_t size);
+void cfree(void *block);
+
+static void *forward(size_t size, size_t alignment, bool is_zeroed)
+{
+    const struct next_allocator *next = next_allocator();
+
+    if (is_zeroed)
+        return next->calloc(1, size);
+    return alignment > HEAP_ALIGNMENT ? next->memalign(alignment, size) : next->malloc(size);
+}
+
+static void *refuse(int error)
+{
+    errno = error;
+    return NULL;
+}
+
+static void trace_new(const void *block, size_t size, const void *caller)
+{
+    if (unlikely(size >= load_relaxed(&host_route.smallest_traced)))
+        trace_host_allocate((uintptr_t)block, size, caller);
+}
+
+static size_t usable_size(void *block)
+{
+    return heap_owns(block) ? heap_size(block) : next_allocator()->malloc_usable_size(block);
+}
+
+/* Returns the block's size if it may have been recorded, else 0. */
+static size_t trace_gone(void *block)
+{
+    size_t smallest = load_relaxed(&host_route.smallest_traced);
+    size_t size = unlikely(smallest != SIZE_MAX) ? usable_size(block) : 0;
+
+    if (likely(size < smallest))
+        return 0;
+    trace_host_free((uintptr_t)block);
+    return size;
+}
+
+GENERAL_PATH void *allocate(size_t size, size_t alignment, bool is_zeroed, const void *caller)
+{
+    struct cache *cache = cache_for_allocating();
+    void *block = unlikely(load_acquire(&host_route.is_forwarded))
+                      ? forward(size, alignment, is_zeroed)
+                      : heap_allocate(cache, size, alignment, is_zeroed);
+
+    if (unlikely(!block))
+        return refuse(ENOMEM);
+    trace_new(block, size, caller);
+    return block;
+}
+
+GENERAL_PATH void release(void *block, const void *caller)
+{
+    if (!block)
+        return;
+    trace_gone(block);
+    if (likely(heap_owns(block))) {
+        heap_free(cache_for_freeing(), block);
+        sweeper_consider(caller);
+    } else {
+        int saved_errno = errno;
+
+        next_allocator()->free(block);
+        errno = saved_errno;
+    }
+}
+
+/* The old block leaves the trace first, since another thread may be given its address at once. If
+ * the call fails it is recorded again, at its usable size. */
+GENERAL_PATH void *reallocate(void *block, size_t size, const void *caller)
+{
+    if (!size) {
+        release(block, caller);
+        return NULL;
+    }
+
+    size_t traced_size = trace_gone(block);
+    void *moved = likely(heap_owns(block)) ? heap_reallocate(cache_for_allocating(), block, size)
+                                           : next_allocator()->realloc(block, size);
+    if (unlikely(!moved)) {
+        if (traced_size)
+            trace_new(block, traced_size, caller);
+        return refuse(ENOMEM);
+    }
+    trace_new(moved, size, caller);
+    sweeper_consider(caller);
+    return moved;
+}
+
+FAST_PATH void *allocate_plain(size_t size, const void *caller)
+{
+    struct cache *cache = fast_cache;
+
+    if (likely(size <= CLASS_LARGEST_LISTED)) {
+        if (likely(cache_has(cache, class_of_listed(size))))
+            return cache_pop(cache, class_of_listed(size));
+    } else if (size <= CLASS_LARGEST && cache_has(cache, class_of(size))) {
+        return cache_pop(cache, class_of(size));
+    }
+    return allocate(size, HEAP_ALIGNMENT, false, caller);
+}
+
+HOT_EXPORT void *malloc(size_t size)
+{
+    return allocate_plain(size, CALLER);
+}
+
+HOT_EXPORT void free(void *block)
+{
+    if (unlikely(!cache_push(fast_cache, block)))
+        release(block, CALLER);
+}
+
+EXPORT void free_sized(void *block, size_t size)
+{
+    (void)size;
+    free(block);
+}
+
+EXPORT void free_aligned_sized(void *block, size_t alignment, size_t size)
+{
+    (void)alignment, (void)size;
+    free(block);
+}
+
+EXPORT void cfree(void *block)
+{
+    free(block);
+}
+
+HOT_EXPORT void *calloc(size_t count, size_t size)
+{
+    struct cache *cache = fast_cache;
+
+    if (unlikely(__builtin_mul_overflow(count, size, &size)))
+        return refuse(ENOMEM);
+    if (unlikely(size > CLASS_LARGEST || !cache_has(cache, class_of(size))))
+        return allocate(size, HEAP_ALIGNMENT, true, CALLER);
+
+    void *block = cache_pop(cache, class_of(size));
+
+    /* Knowing a bound on the size, gcc would clear it with a string instruction, slow to start. */
+    __asm__("" : "+r"(size));
+    return memset(block, 0, size);
+}
+
+HOT_EXPORT void *realloc(void *block, size_t size)
+{
+    return block ? reallocate(block, size, CALLER) : allocate_plain(size, CALLER);
+}
+
+EXPORT void *reallocarray(void *block, size_t count, size_t size)
+{
+    if (__builtin_mul_overflow(count, size, &size))
+        return refuse(ENOMEM);
+    return block ? reallocate(block, size, CALLER) : allocate_plain(size, CALLER);
+}
+
+/* An alignment that isn't a power of two is raised to the next. */
+static void *allocate_aligned(size_t alignment, size_t size, const void *caller)
+{
+    if (alignment > SIZE_MAX / 2 + 1)
+        return refuse(EINVAL);
+    if (alignment <= HEAP_ALIGNMENT)
+        return allocate_plain(size, caller);
+    return allocate(size, (size_t)2 << (63 - __builtin_clzl(alignment - 1)), false, caller);
+}
+
+static bool is_power_of_two(size_t number)
+{
+    return number && !(number & (number - 1));
+}
+
+EXPORT void *memalign(size_t alignment, size_t size)
+{
+    return allocate_aligned(alignment, size, CALLER);
+}
+
+/* Before glibc 2.38, this is another name for memalign. */
+EXPORT void *aligned_alloc(size_t alignment, size_t size)
+{
+    if (unlikely(!is_power_of_two(alignment)) && strverscmp(gnu_get_libc_version(), "2.38") >= 0)
+        return refuse(EINVAL);
+    return allocate_aligned(alignment, size, CALLER);
+}
+
+EXPORT int posix_memalign(void **result, size_t alignment, size_t size)
+{
+    if (!is_power_of_two(alignment) || alignment < sizeof(void *))
+        return EINVAL;
+
+    void *block = allocate_aligned(alignment, size, CALLER);
+    if (unlikely(!block))
+        return ENOMEM;
+    *result = block;
+    return 0;
+}
+
+EXPORT void *valloc(size_t size)
+{
+    return allocate_aligned(ARCH_PAGE, size, CALLER);
+}
+
+EXPORT void *pvalloc(size_t size)
+{
+    if (size > SIZE_LARGEST)
+        return refuse(ENOMEM);
+    return allocate_aligned(ARCH_PAGE, align_up(size, ARCH_PAGE), CALLER);
+}
+
+EXPORT size_t malloc_usable_size(void *block)
+{
+    return block ? usable_size(block) : 0;
+}

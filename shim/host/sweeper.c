@@ -1,0 +1,110 @@
+#include "shim/host/sweeper.h"
+
+#include <errno.h>
+#include <link.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/size.h"
+#include "pool/host/pages.h"
+
+#define IDLE_WORTH_A_THREAD (256 * MIB)
+
+static struct lock lock; /* over starting and joining */
+static pthread_t thread;
+static sem_t stop;
+static bool is_joinable, is_running;
+static uint64_t next_attempt;
+
+/* Wakes each second, because frees end periods too, and so shift them. */
+static void *sweep(void *unused)
+{
+    struct timespec deadline;
+
+    pthread_setname_np(pthread_self(), "gpupool-sweep");
+    do {
+        clock_gettime(CLOCK_REALTIME, &deadline);
+        deadline.tv_sec++;
+    } while (pages_sweep(clock_ns()) && sem_timedwait(&stop, &deadline) != 0);
+    store_release(&is_running, false);
+    return unused;
+}
+
+static void join(void)
+{
+    int cancel_state;
+
+    if (!is_joinable)
+        return;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    sem_post(&stop);
+    pthread_join(thread, NULL);
+    pthread_setcancelstate(cancel_state, NULL);
+    is_joinable = false;
+}
+
+/* The loader frees a dead thread's storage under a lock that pthread_create needs. */
+static bool is_in_loader(const void *caller)
+{
+    const ElfW(Ehdr) *header = (const void *)_r_debug.r_ldbase;
+
+    if (!header)
+        return false;
+
+    const ElfW(Phdr) *segments = (const void *)((const char *)header + header->e_phoff);
+    for (int i = 0; i < header->e_phnum; i++)
+        if (segments[i].p_type == PT_LOAD &&
+            (uintptr_t)caller - (uintptr_t)header - segments[i].p_vaddr < segments[i].p_memsz)
+            return true;
+    return false;
+}
+
+/* The thread inherits a full mask, so that it takes none of the program's signals. */
+static void start(void)
+{
+    sigset_t all, old_mask;
+
+    join();
+    sem_init(&stop, 0, 0);
+    store_relaxed(&is_running, true);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old_mask);
+    is_joinable = pthread_create(&thread, NULL, sweep, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &old_mask, NULL);
+    if (!is_joinable) {
+        store_relaxed(&is_running, false);
+        next_attempt = clock_ns() + PAGES_SWEEP_PERIOD_NS;
+    }
+}
+
+SLOW_PATH static void try_to_start(const void *caller)
+{
+    if (is_in_loader(caller) || !lock_try(&lock))
+        return;
+
+    int saved_errno = errno;
+    if (!load_acquire(&is_running) && clock_ns() >= next_attempt)
+        start();
+    errno = saved_errno;
+    lock_release(&lock);
+}
+
+void sweeper_consider(const void *caller)
+{
+    if (!load_relaxed(&is_running) && unlikely(pages_sweepable() > IDLE_WORTH_A_THREAD))
+        try_to_start(caller);
+}
+
+void sweeper_before_fork(void)
+{
+    lock_acquire(&lock);
+    join();
+}
+
+void sweeper_after_fork(void)
+{
+    lock_release(&lock);
+}

@@ -7,7 +7,7 @@ bench: bench-device bench-host
 
 # First in `check`, so that a user who must install these by hand is told of them all at once.
 check-tools:
-	@scripts/system-packages.sh check pkg-config git $(PYTHON_SYSTEM_PACKAGES)
+	@scripts/system-packages.sh check pkg-config git ffmpeg $(PYTHON_SYSTEM_PACKAGES)
 
 .PHONY: unit-tools
 unit-tools:

@@ -54,10 +54,8 @@ uint64_t gpusim_violations(void)
     return violations;
 }
 
-void insist(bool success, const char *what)
+void give_up(const char *what)
 {
-    if (success)
-        return;
     fprintf(stderr, "gpusim: the host refused the simulator %s\n", what);
     abort();
 }

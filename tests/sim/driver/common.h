@@ -71,8 +71,14 @@ void driver_reset_lock(void);
 /* Counts a misuse that a real driver might punish silently, or by crashing. */
 void violation(const char *what, CUdeviceptr address);
 
-/* Ends the process unless `success`: the host has denied the simulator itself `what`. */
-void insist(bool success, const char *what);
+/* Ends the process: the host has denied the simulator itself `what`. */
+_Noreturn void give_up(const char *what);
+
+static inline void insist(bool success, const char *what)
+{
+    if (!success)
+        give_up(what);
+}
 
 /* Zeroed memory for the simulator's own records; never NULL. */
 void *new_record(size_t size);

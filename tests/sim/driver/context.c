@@ -88,9 +88,9 @@ static void tear_down(struct context *context)
 void context_deactivate(struct context *context)
 {
     timelines_wait(context->root == context ? context_reaches : context_is_within, context);
-    FOR_EACH_OBJECT (context, inner, &contexts)
-        if (inner->id && context_is_within(inner, context))
-            tear_down(inner);
+    FOR_EACH_OBJECT (context, each, &contexts)
+        if (each->id && (each == context || each->root == context))
+            tear_down(each);
 }
 
 void context_delete(struct context *context)

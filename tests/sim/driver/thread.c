@@ -68,11 +68,10 @@ uint64_t thread_unlocked_calls(void)
     return calls;
 }
 
-EXPORTED CUresult cuCtxGetCurrent(CUcontext *context);
 ENTRY_ROW(cuCtxGetCurrent, cuCtxGetCurrent, 4000, 0)
 
 /* Allocators ask this on every call, and a real driver answers without a lock. */
-CUresult cuCtxGetCurrent(CUcontext *context)
+EXPORTED CUresult cuCtxGetCurrent(CUcontext *context)
 {
     struct thread *thread = &this_thread;
     if (thread->depth == 0 || !entry_is_unhindered()) {

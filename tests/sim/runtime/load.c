@@ -70,7 +70,9 @@ EXPORTED cudaError_t cudaDriverGetVersion(int *version)
         return runtime_leave(cudaErrorInvalidValue);
     *version = 0;
     runtime_load();
-    return runtime_leave(legacy.cuDriverGetVersion ? legacy.cuDriverGetVersion(version) : 0);
+    if (!legacy.cuDriverGetVersion)
+        return cudaSuccess;
+    return runtime_leave(legacy.cuDriverGetVersion(version));
 }
 
 EXPORTED cudaError_t cudaRuntimeGetVersion(int *version)

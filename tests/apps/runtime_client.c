@@ -1,4 +1,4 @@
-/* Linked to NVIDIA's runtime, shared or static. Makes it load the driver, and prints the outcome. */
+/* Linked to NVIDIA's runtime, shared or static. Makes it load the driver, and prints the result. */
 #include <cuda_runtime_api.h>
 #include <stdio.h>
 

@@ -175,11 +175,18 @@ void trace_missed(size_t size)
     __atomic_add_fetch(&store.header->missed_bytes, size, __ATOMIC_RELAXED);
 }
 
+/* In a shell that exports the preload, the command would otherwise put a trace of itself in the
+ * place of the one it was asked to read. */
+static bool is_our_command(void)
+{
+    return strcmp(program_invocation_short_name, "gpupool") == 0;
+}
+
 size_t trace_host_threshold(void)
 {
     const struct options *options = process_options();
 
-    return options->trace[0] ? options->trace_host : TRACE_HOST_OFF;
+    return options->trace[0] && !is_our_command() ? options->trace_host : TRACE_HOST_OFF;
 }
 
 void trace_host_allocate(uintptr_t address, size_t size, const void *caller)

@@ -4,6 +4,7 @@
 
 #define FEWEST_PAGES 4
 #define RETIRED_TRIES 4
+#define PREFAULTED_PAGES 32
 
 /* Segments double in size, so that a short run makes a small file and a long one few mappings. */
 #define FIRST_SEGMENT_PAGES 8
@@ -124,6 +125,10 @@ static struct page_note *take_fresh_page(struct ring *ring)
 
     struct page_note *note = depot_get(&ring->note_depot);
     if (note) {
+        if (ring->page_count >= PREFAULTED_PAGES && ring->page_count % PREFAULTED_PAGES == 0)
+            store_prefault(ring->fresh,
+                           size_min((size_t)(ring->fresh_end - ring->fresh), PREFAULTED_PAGES) *
+                               sizeof(struct file_page));
         note->page = ring->fresh++;
         ring->page_count++;
     }

@@ -19,6 +19,11 @@
 #define LOWEST_DESCRIPTOR 200
 #define CLOCK_READINGS 3
 
+/* Since Linux 5.14. An older kernel refuses it, and faults the pages in one by one. */
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
 struct mapping {
     struct mapping *older;
     void *memory;
@@ -308,6 +313,15 @@ void *store_add(struct store *store, struct file_segment shape)
     }
     leave(store, state);
     return segment ? segment + 1 : NULL;
+}
+
+void store_prefault(void *records, size_t size)
+{
+    uintptr_t start = align_down((uintptr_t)records, (size_t)getpagesize());
+    int saved_errno = errno;
+
+    madvise((void *)start, (uintptr_t)records + size - start, MADV_POPULATE_WRITE);
+    errno = saved_errno;
 }
 
 void store_abandon(struct store *store)

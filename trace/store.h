@@ -38,6 +38,9 @@ void store_publish(struct store *store, const char *pattern, const char *directo
  * NULL. If the file can't grow, there are no more pages, and other records get private memory. */
 void *store_add(struct store *store, struct file_segment shape);
 
+/* Says that these records are about to be written: one call costs less than a fault a page. */
+void store_prefault(void *records, size_t size);
+
 /* Measures the length of a tick again, over the whole run so far. Needs no lock. */
 void store_calibrate(struct store *store);
 

@@ -5,9 +5,13 @@ trains on has been to the device and back. With --host it skips the device, and 
 """
 
 import argparse
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pydoc_data.topics import topics
+
+# The matrices are small, and BLAS threads that spin make a busy machine ten times slower.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import device
 import numpy as np

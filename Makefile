@@ -44,6 +44,8 @@ $(BUILD)/release/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(RELEASE) -c -o $@ $<
 
+$(BUILD)/release/shim/cuda/dlsym.o: RELEASE += -fno-lto
+
 $(BUILD)/debug/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) -c -o $@ $<

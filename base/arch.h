@@ -21,13 +21,14 @@
 #define ARCH_DLSYM_VERSION "GLIBC_2.2.5"
 
 /* Defines the exported function `name`, of two pointer arguments, as a jump to the function that
- * `choose` returns for them. The target sees the original caller's return address. */
+ * `choose` returns for them and the caller's return address. The target sees that same address. */
 #define ARCH_DEFINE_DISPATCHER(name, choose)           \
     __asm__(".pushsection .text\n"                     \
             ".globl " #name "\n"                       \
             ".type " #name ", @function\n" #name ":\n" \
             "    .cfi_startproc\n"                     \
             "    endbr64\n"                            \
+            "    mov (%rsp), %rdx\n"                   \
             "    push %rdi\n"                          \
             "    push %rsi\n"                          \
             "    sub $8, %rsp\n"                       \

@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <time.h>
 
+#include "base/arch.h"
+
 #define NS_PER_SECOND UINT64_C(1000000000)
 
 /* Nanoseconds since an arbitrary moment; never goes back. */
@@ -23,6 +25,24 @@ static inline uint64_t clock_unix_ns(void)
 
     clock_gettime(CLOCK_REALTIME, &now);
     return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+}
+
+/* Turns a span of arch_ticks into time, by the rate that they have had since it was started. */
+struct stopwatch {
+    uint64_t ticks, ns;
+};
+
+static inline struct stopwatch stopwatch_start(void)
+{
+    return (struct stopwatch){arch_ticks(), clock_ns()};
+}
+
+static inline uint64_t stopwatch_ns(const struct stopwatch *start, uint64_t ticks)
+{
+    struct stopwatch now = stopwatch_start();
+
+    return (uint64_t)((double)ticks * (double)(now.ns - start->ns) /
+                      (double)(now.ticks - start->ticks + 1));
 }
 
 #endif

@@ -60,17 +60,28 @@ static void gate_pass(struct gate *gate, uint32_t obstacles, uint32_t amount)
     }
 }
 
-static void gate_depart(struct gate *gate, uint32_t amount)
+static void gate_wake(struct gate *gate)
 {
-    if (__atomic_sub_fetch(&gate->state, amount, __ATOMIC_RELEASE) != GATE_SLEEPERS)
-        return;
     __atomic_and_fetch(&gate->state, ~GATE_SLEEPERS, __ATOMIC_RELAXED);
     futex(&gate->state, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+static void gate_depart(struct gate *gate, uint32_t amount)
+{
+    if (__atomic_sub_fetch(&gate->state, amount, __ATOMIC_RELEASE) == GATE_SLEEPERS)
+        gate_wake(gate);
 }
 
 void gate_enter(struct gate *gate)
 {
     gate_pass(gate, GATE_CLOSED, 1);
+}
+
+bool gate_try_enter(struct gate *gate)
+{
+    uint32_t state = load_relaxed(&gate->state);
+
+    return !(state & GATE_CLOSED) && gate_change(gate, state, state + 1);
 }
 
 void gate_leave(struct gate *gate)
@@ -86,4 +97,10 @@ void gate_close(struct gate *gate)
 void gate_open(struct gate *gate)
 {
     gate_depart(gate, GATE_CLOSED);
+}
+
+void gate_open_and_stay(struct gate *gate)
+{
+    if (__atomic_sub_fetch(&gate->state, GATE_CLOSED - 1, __ATOMIC_RELEASE) & GATE_SLEEPERS)
+        gate_wake(gate);
 }

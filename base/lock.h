@@ -54,10 +54,14 @@ struct gate {
 };
 
 void gate_enter(struct gate *gate);
+bool gate_try_enter(struct gate *gate);
 void gate_leave(struct gate *gate);
 
 /* Waits until nobody is inside, and keeps everybody out until gate_open. */
 void gate_close(struct gate *gate);
 void gate_open(struct gate *gate);
+
+/* As gate_open and gate_enter, with no moment between them for another to close it. */
+void gate_open_and_stay(struct gate *gate);
 
 #endif

@@ -6,7 +6,7 @@
 
 #define FIRST_CAPACITY 256
 
-static bool grow(struct map *map)
+SLOW_PATH static bool grow(struct map *map)
 {
     struct map grown = {.capacity = map->capacity ? 2 * map->capacity : FIRST_CAPACITY,
                         .count = map->count};
@@ -23,18 +23,27 @@ static bool grow(struct map *map)
     return true;
 }
 
-bool map_put(struct map *map, uintptr_t key, void *value)
+struct map_entry *map_claim(struct map *map, uintptr_t key)
 {
     assert(key);
 
     /* A map that can't grow only gets slower, until its last vacancy, which ends every probe. */
     if (unlikely(3 * map->count >= map->capacity) && !grow(map) && map->count + 1 >= map->capacity)
-        return false;
+        return NULL;
 
     struct map_entry *entry = map_probe(map, key);
     map->count += !entry->key;
-    *entry = (struct map_entry){key, value};
-    return true;
+    entry->key = key;
+    return entry;
+}
+
+bool map_put(struct map *map, uintptr_t key, void *value)
+{
+    struct map_entry *entry = map_claim(map, key);
+
+    if (entry)
+        entry->value = value;
+    return entry != NULL;
 }
 
 /* Empties the entry at `gap`, moving back each later one whose probe would have stopped there. */

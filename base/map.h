@@ -42,6 +42,10 @@ static inline void *map_get(const struct map *map, uintptr_t key)
     return likely(map->count) ? map_probe(map, key)->value : NULL;
 }
 
+/* Returns the entry of `key`, added with a NULL value if it wasn't there; or NULL, as for map_put.
+ */
+struct map_entry *map_claim(struct map *map, uintptr_t key);
+
 /* Sets the value of `key`. Returns false, with the map unchanged, if it is full and can't grow. */
 bool map_put(struct map *map, uintptr_t key, void *value);
 

@@ -1,0 +1,194 @@
+#include "pool/device/capture.h"
+
+struct member {
+    struct member *next;
+    struct context_facts context;
+    struct stream_name stream;
+    enum member_state {
+        MEMBER_ARRIVING, /* its call is in the driver */
+        MEMBER_ORIGIN,   /* a capture began on its stream */
+        MEMBER_LINGERING,
+    } state;
+};
+
+unsigned captures_underway;
+
+/* Taken after a device's lock, if both are. */
+static struct lock lock;
+static struct member *members;
+static struct depot records = {.record_size = sizeof(struct member)};
+
+void capture_forget_all(void)
+{
+    captures_underway = 0;
+    lock = (struct lock){0};
+    members = NULL;
+    records = (struct depot){.record_size = sizeof(struct member)};
+}
+
+/* Waiting for a primary context waits for its green ones too. */
+static bool overlap(const struct context_facts *a, const struct context_facts *b)
+{
+    return a->handle == b->handle || (a->ordinal == b->ordinal && (a->green || b->green));
+}
+
+bool capture_search(const struct context_facts *context)
+{
+    bool is_involved = false;
+
+    lock_acquire(&lock);
+    for (const struct member *member = members; member; member = member->next)
+        is_involved |= overlap(&member->context, context);
+    lock_release(&lock);
+    return is_involved;
+}
+
+bool capture_affects(CUstream stream)
+{
+    CUstreamCaptureStatus status;
+
+    return !INSIST(DRIVER(cuStreamIsCapturing)(stream, &status)) ||
+           status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+static bool has_lingering_twin(const struct member *member)
+{
+    for (const struct member *twin = member->next; twin; twin = twin->next)
+        if (twin->state == MEMBER_LINGERING && twin->context.handle == member->context.handle)
+            return true;
+    return false;
+}
+
+/* Counts the captures again, drops `leaver` and the members that tell nothing, and unlocks. */
+static void tidy_and_unlock(const struct member *leaver)
+{
+    unsigned underway = 0;
+
+    for (const struct member *member = members; member; member = member->next)
+        underway += member != leaver && member->state != MEMBER_LINGERING;
+    for (struct member **slot = &members, *member; (member = *slot);) {
+        if (member == leaver ||
+            (member->state == MEMBER_LINGERING && (!underway || has_lingering_twin(member)))) {
+            *slot = member->next;
+            depot_put(&records, member);
+        } else {
+            slot = &member->next;
+        }
+    }
+    store_release(&captures_underway, underway);
+    lock_release(&lock);
+}
+
+static bool is_already_member(CUcontext context)
+{
+    for (const struct member *member = members; member; member = member->next)
+        if (member->state != MEMBER_ARRIVING && member->context.handle == context)
+            return true;
+    return false;
+}
+
+/* Announces that `stream` may be about to capture, and waits for the visitors who may not have
+ * heard: they could be synchronising its context. */
+static CUresult arrive(CUstream stream, struct member **member)
+{
+    struct member newcomer = {.state = MEMBER_ARRIVING};
+    CUcontext context;
+
+    TRY(stream_name_of(stream, &newcomer.stream));
+    TRY(stream_ask_context(&newcomer.stream, &context));
+    TRY(context_ask(context, &newcomer.context));
+
+    lock_acquire(&lock);
+    bool is_known = is_already_member(context);
+    *member = depot_get(&records);
+    if (*member) {
+        newcomer.next = members;
+        **member = newcomer;
+        members = *member;
+    }
+    tidy_and_unlock(NULL);
+    if (!*member)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+
+    for_each_device (device) {
+        if (!is_known &&
+            (device->ordinal == newcomer.context.ordinal || load_relaxed(&device->guests))) {
+            gate_close(&device->gate);
+            gate_open(&device->gate);
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+static void finish_arriving(struct member *member, bool stays, enum member_state state)
+{
+    lock_acquire(&lock);
+    member->state = state;
+    tidy_and_unlock(stays ? NULL : member);
+}
+
+CUresult devices_begin_capture(CUstream stream, const struct call *call)
+{
+    struct member *member;
+
+    TRY(arrive(stream, &member));
+    CUresult result = call->make(call);
+    finish_arriving(member, result == CUDA_SUCCESS, MEMBER_ORIGIN);
+    return result;
+}
+
+CUresult devices_wait_for_event(CUstream stream, const struct call *call)
+{
+    struct member *member;
+
+    if (!capture_is_underway())
+        return call->make(call);
+    TRY(arrive(stream, &member));
+    CUresult result = call->make(call);
+    finish_arriving(member, capture_affects(stream), MEMBER_LINGERING);
+    return result;
+}
+
+/* The oldest capture that began on `stream` is over or, if that is NULL, all in `context`. */
+static void end_captures(const struct stream_name *stream, CUcontext context)
+{
+    struct member *oldest = NULL;
+
+    lock_acquire(&lock);
+    for (struct member *member = members; member; member = member->next) {
+        if (member->state != MEMBER_ORIGIN)
+            continue;
+        if (!stream && member->context.handle == context)
+            member->state = MEMBER_LINGERING;
+        if (stream && member->stream.key == stream->key &&
+            member->stream.context == stream->context)
+            oldest = member;
+    }
+    if (oldest)
+        oldest->state = MEMBER_LINGERING;
+    tidy_and_unlock(NULL);
+}
+
+/* Some errors end the capture, and some leave it going. */
+CUresult devices_end_capture(CUstream stream, const struct call *call)
+{
+    struct stream_name name;
+    CUresult result = call->make(call);
+
+    if (capture_is_underway() && INSIST(stream_name_of(stream, &name)) &&
+        (result == CUDA_SUCCESS || !capture_affects(stream)))
+        end_captures(&name, NULL);
+    return result;
+}
+
+void capture_forget_stream(CUstream stream)
+{
+    if (capture_is_underway())
+        end_captures(&(struct stream_name){.key = (uintptr_t)stream}, NULL);
+}
+
+void capture_forget_context(CUcontext context)
+{
+    if (capture_is_underway())
+        end_captures(NULL, context);
+}

@@ -1,0 +1,225 @@
+/* What the files of the device pools share: the records, and the rules for touching them.
+ *
+ * A device's lock guards all of its records, and is never held across a driver call. A function
+ * that "unlocks" is entered and left with the lock held, but lets go of it in between.
+ *
+ * A thread may always use the handles that its caller passed. To use any other (another stream, an
+ * event, a peer's context) it must be on a visit, that is, inside the device's gate. Contexts end
+ * only while the gate is closed, and a capture begins only when those who haven't heard of it have
+ * left. Records come from depots, so a stale pointer can still be read, and its id compared. */
+#ifndef POOL_DEVICE_DEVICE_H
+#define POOL_DEVICE_DEVICE_H
+
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/map.h"
+#include "pool/device/devices.h"
+#include "pool/policy.h"
+
+#define MOST_PEERS MOST_DEVICES
+
+/* A pool, and where its chunks come from. */
+struct supply {
+    struct pool pool;
+    struct policy policy;
+    struct link link; /* in its device */
+    struct device *device;
+    struct context *context; /* whose cuMemAlloc it calls; NULL for the driver's default pool */
+    struct lock growth; /* so that two misses don't add two chunks; taken before the device's */
+    size_t available;   /* at the last growth */
+};
+
+/* What the driver says of a context. */
+struct context_facts {
+    CUcontext handle;
+    CUdevice ordinal;
+    CUgreenCtx green;
+};
+
+/* A device also keeps records of guests: contexts and streams of other devices that can reach its
+ * memory. So no operation needs two devices' locks. */
+struct context {
+    struct link link; /* in `device` */
+    struct context_facts facts;
+    struct device *device;
+    bool is_guest;
+    bool is_ending; /* its handles may be dead, or someone else's already */
+
+    struct link streams;
+    struct map default_streams;
+    struct link spare_fences;
+
+    uint64_t done;       /* all of its work from before this ticket is over */
+    struct fence *probe; /* over all of its work, or NULL */
+
+    /* The contexts that can reach its memory, itself first. Slots may be NULL, and never move. */
+    struct context *users[1 + MOST_PEERS];
+    unsigned user_slots;
+
+    struct supply supply;
+    struct timeline parked; /* frees that wait for all of the users; its id is the context's */
+};
+
+struct stream {
+    struct link link; /* in `context` */
+    struct context *context;
+    CUstream handle; /* NULL once the stream is gone; the record stays until its work is over */
+    uintptr_t key;
+    void *label; /* the observer's */
+
+    uint64_t owed;       /* the newest ticket that some memory waits for */
+    struct fence *fence; /* the newest, or NULL */
+    unsigned pins;       /* threads that need the record while unlocked */
+    unsigned callers;    /* threads that are passing `handle` to the driver */
+
+    struct timeline timeline;
+};
+
+struct allocation {
+    struct extent extent;
+    struct piece *piece;     /* NULL unless pooled */
+    struct context *context; /* that it dies with, or NULL */
+    const char *library;
+    uint64_t serial;
+    uint32_t tag;
+    bool is_leaving; /* a free of it is in the driver */
+
+    /* If it was handed out in stream order: earlier work there may touch it until `owed`. */
+    struct stream *stream;
+    uint64_t stream_id, owed;
+};
+
+/* The driver's default memory pool, which cuMemAllocAsync stands for. */
+struct mempool {
+    uint64_t version; /* the value of devices.mempool_version that the rest is true of */
+    CUmemoryPool handle;
+    bool is_current;
+    bool may_poll, may_wait; /* its reuse flags */
+    size_t threshold;
+};
+
+struct device {
+    struct lock lock;
+    CUdevice ordinal;
+    uint64_t ticket; /* the newest; may be read without the lock */
+    uint64_t serial;
+    struct map allocations, streams, contexts;
+    struct depot allocation_records;
+
+    size_t total, limit;
+    size_t charged;      /* against the limit: chunks, and the driver's own allocations */
+    size_t direct;       /* the second of those */
+    unsigned in_transit; /* chunks on their way from the driver or to it */
+    uint64_t releases;
+    unsigned guests; /* contexts; may be read without the lock */
+
+    struct link context_list, supplies;
+    struct depot context_records, stream_records, fence_records;
+    struct mempool mempool;
+    struct supply async;
+
+    _Alignas(CACHE_LINE) struct gate gate;
+};
+
+extern struct devices {
+    const struct driver *driver;
+    const struct options *options;
+    const struct observer *observer;
+    unsigned served; /* enum served */
+    bool has_arenas;
+    uint64_t mempool_version;
+    struct stopwatch stopwatch;
+    int count; /* one past the highest ordinal in use */
+    struct device *all[MOST_DEVICES];
+} devices;
+
+#define DRIVER(function) (devices.driver->function)
+
+#define TRY(call)                            \
+    do {                                     \
+        CUresult tried = (call);             \
+        if (unlikely(tried != CUDA_SUCCESS)) \
+            return tried;                    \
+    } while (0)
+
+/* For a call that puts the thread's state back, or whose answer can't be done without. */
+#define INSIST(call) ((call) == CUDA_SUCCESS || (call) == CUDA_SUCCESS)
+
+/* The value of `call`, made with the device unlocked. */
+#define UNLOCKED(device, call)                \
+    ({                                        \
+        lock_release(&(device)->lock);        \
+        __auto_type unlocked_result = (call); \
+        lock_acquire(&(device)->lock);        \
+        unlocked_result;                      \
+    })
+
+#define for_each_device(device) \
+    for (struct device *device = device_after(-1); device; device = device_after(device->ordinal))
+
+static inline struct device *device_after(CUdevice ordinal)
+{
+    for (int count = load_acquire(&devices.count); ++ordinal < count;)
+        if (load_acquire(&devices.all[ordinal]))
+            return devices.all[ordinal];
+    return NULL;
+}
+
+/* The record of a device if there is one yet, or NULL. */
+static inline struct device *device_if_used(CUdevice ordinal)
+{
+    return ordinal >= 0 && ordinal < MOST_DEVICES ? load_acquire(&devices.all[ordinal]) : NULL;
+}
+
+/* Makes the record if need be. No lock may be held. */
+CUresult device_get(CUdevice ordinal, struct device **device);
+
+/* The device where this thread last found something, or NULL. */
+extern __thread struct device *device_hint;
+
+typedef void *device_finder(struct device *device, const void *key);
+
+void *device_search_all(device_finder *find, const void *key);
+
+/* Returns the first thing that `find` returns, with its device locked and in device_hint; or NULL.
+ * A thread that keeps to one device takes no other's lock. */
+FAST_PATH void *device_search(device_finder *find, const void *key)
+{
+    struct device *device = device_hint;
+
+    if (likely(device)) {
+        lock_acquire(&device->lock);
+        void *found = find(device, key);
+        if (likely(found))
+            return found;
+        lock_release(&device->lock);
+    }
+    return device_search_all(find, key);
+}
+
+static inline uint64_t device_new_ticket(struct device *device)
+{
+    store_relaxed(&device->ticket, device->ticket + 1);
+    return device->ticket;
+}
+
+/* How much more the limit allows. */
+static inline size_t device_headroom(const struct device *device)
+{
+    return device->limit == LIMIT_NONE ? SIZE_MAX : size_excess(device->limit, device->charged);
+}
+
+/* While it lasts, this thread's calls can't break a capture by being "potentially unsafe". */
+struct relaxation {
+    bool is_on;
+    CUstreamCaptureMode before;
+};
+
+struct relaxation relax(void);
+void stop_relaxing(struct relaxation relaxation);
+
+/* Enters the gate, and relaxes. Both unlock. */
+struct relaxation visit_begin(struct device *device);
+void visit_end(struct device *device, struct relaxation relaxation);
+
+#endif

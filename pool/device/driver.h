@@ -1,0 +1,54 @@
+/* The driver, as a table of the functions that the device pools call. They reach it in no other
+ * way, so tests and replays can hand them a driver of their own. */
+#ifndef POOL_DEVICE_DRIVER_H
+#define POOL_DEVICE_DRIVER_H
+
+/* Declares every variant of each function under its exported name, and renames none. */
+#define __CUDA_API_VERSION_INTERNAL
+#include <cuda.h>
+
+/* Every driver since CUDA 10.1 has these. */
+#define DRIVER_FUNCTIONS(X)       \
+    X(cuCtxGetCurrent)            \
+    X(cuCtxGetDevice)             \
+    X(cuCtxPopCurrent_v2)         \
+    X(cuCtxPushCurrent_v2)        \
+    X(cuCtxSynchronize)           \
+    X(cuDevicePrimaryCtxGetState) \
+    X(cuDevicePrimaryCtxRelease)  \
+    X(cuDevicePrimaryCtxRetain)   \
+    X(cuDeviceTotalMem_v2)        \
+    X(cuEventCreate)              \
+    X(cuEventQuery)               \
+    X(cuEventRecord)              \
+    X(cuEventSynchronize)         \
+    X(cuMemAlloc_v2)              \
+    X(cuMemFree_v2)               \
+    X(cuMemGetInfo_v2)            \
+    X(cuStreamGetCtx)             \
+    X(cuStreamIsCapturing)        \
+    X(cuStreamQuery)              \
+    X(cuStreamSynchronize)        \
+    X(cuStreamWaitEvent)          \
+    X(cuThreadExchangeStreamCaptureMode)
+
+/* These are NULL on a driver that lacks them. The calls on memory pools all came together. */
+#define NEWER_DRIVER_FUNCTIONS(X) \
+    X(cuCtxRecordEvent)           \
+    X(cuDeviceGetDefaultMemPool)  \
+    X(cuDeviceGetMemPool)         \
+    X(cuMemAllocAsync)            \
+    X(cuMemAllocFromPoolAsync)    \
+    X(cuMemFreeAsync)             \
+    X(cuMemPoolGetAttribute)      \
+    X(cuMemPoolTrimTo)            \
+    X(cuStreamGetGreenCtx)
+
+struct driver {
+#define DRIVER_FIELD(name) __typeof__(&(name)) name;
+    DRIVER_FUNCTIONS(DRIVER_FIELD)
+    NEWER_DRIVER_FUNCTIONS(DRIVER_FIELD)
+#undef DRIVER_FIELD
+};
+
+#endif

@@ -1,0 +1,218 @@
+/* Either free takes either kind of pointer, so each goes by who owns the pointer. */
+#include "pool/device/capture.h"
+#include "pool/device/ledger.h"
+#include "pool/device/supply.h"
+
+/* A few microseconds: the call itself takes about that long on an idle GPU. */
+#define SHORTEST_STALL_TICKS 20000
+
+static inline void *find_allocation(struct device *device, const void *address)
+{
+    return ledger_find(device, (uintptr_t)address);
+}
+
+static CUresult call_driver(uintptr_t address, CUstream stream)
+{
+    return stream ? DRIVER(cuMemFreeAsync)(address, stream) : DRIVER(cuMemFree_v2)(address);
+}
+
+/* The driver would take a second free of the block at a chunk's base, and free the whole chunk. */
+SLOW_PATH static CUresult free_unknown(uintptr_t address, CUstream stream)
+{
+    struct placement placement;
+
+    if (devices_locate(address, &placement) != OUTSIDE_POOLS)
+        return CUDA_ERROR_INVALID_VALUE;
+    return call_driver(address, stream);
+}
+
+static void note_stall(const struct device *device, uint64_t start_ticks)
+{
+    uint64_t ticks = arch_ticks() - start_ticks;
+
+    if (unlikely(ticks > SHORTEST_STALL_TICKS))
+        devices.observer->stall(device->ordinal, stopwatch_ns(&devices.stopwatch, ticks));
+}
+
+SLOW_PATH static CUresult free_in_driver(struct device *device, struct allocation *allocation,
+                                         struct stream *stream)
+{
+    uintptr_t address = allocation->extent.address;
+    uint64_t serial = allocation->serial, start = arch_ticks();
+    CUstream handle = stream ? stream->handle : NULL;
+
+    allocation->is_leaving = true;
+    CUresult result = UNLOCKED(device, call_driver(address, handle));
+    if (!stream)
+        note_stall(device, start);
+    if (allocation->serial != serial)
+        return result;
+
+    allocation->is_leaving = false;
+    if (result == CUDA_SUCCESS)
+        ledger_remove(device, allocation, stream && stream->handle ? stream : NULL);
+    return result;
+}
+
+static void park(struct device *device, struct allocation *allocation)
+{
+    pool_put_pending(allocation->piece, &allocation->context->parked, device_new_ticket(device),
+                     NULL);
+    ledger_remove(device, allocation, NULL);
+}
+
+/* Inside the gate, so that no capture can begin under the wait. */
+static CUresult wait_and_free(struct device *device, struct allocation *allocation)
+{
+    struct context *owner = allocation->context;
+
+    if (unlikely(context_has_capturing_user(owner))) {
+        park(device, allocation);
+        return CUDA_SUCCESS;
+    }
+
+    uint64_t start = arch_ticks();
+    CUresult result = context_synchronize_users(owner);
+    note_stall(device, start);
+    allocation->is_leaving = false;
+    if (unlikely(result != CUDA_SUCCESS))
+        return result;
+
+    pool_put(allocation->piece);
+    ledger_remove(device, allocation, NULL);
+    supply_tidy(&owner->supply);
+    return CUDA_SUCCESS;
+}
+
+static CUresult free_sync_block(struct device *device, struct allocation *allocation)
+{
+    uint64_t serial = allocation->serial;
+
+    if (devices.options->free_mode == FREE_DEFERRED) {
+        park(device, allocation);
+        return CUDA_SUCCESS;
+    }
+
+    allocation->is_leaving = true;
+    if (unlikely(!gate_try_enter(&device->gate)))
+        UNLOCKED(device, (gate_enter(&device->gate), 0));
+    CUresult result = likely(allocation->serial == serial) ? wait_and_free(device, allocation)
+                                                           : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    gate_leave(&device->gate);
+    return result;
+}
+
+/* The program vouches for its own use of the block, but not for that of the last owner. */
+static void free_async_block(struct device *device, struct allocation *allocation)
+{
+    struct stream *stream = allocation->stream;
+
+    if (stream && stream->timeline.id == allocation->stream_id &&
+        stream->timeline.settled < allocation->owed)
+        pool_put_pending(allocation->piece, &stream->timeline, stream->owed, NULL);
+    else
+        pool_put(allocation->piece);
+    ledger_remove(device, allocation, NULL);
+    supply_tidy(&device->async);
+}
+
+/* Without a current context, it is for the driver to say whether the call is valid. */
+static CUresult check_context(void)
+{
+    CUcontext current;
+
+    TRY(DRIVER(cuCtxGetCurrent)(&current));
+    return likely(current) ? CUDA_SUCCESS : DRIVER(cuMemFree_v2)(0);
+}
+
+static CUresult free_now(uintptr_t address)
+{
+    TRY(check_context());
+
+    struct allocation *allocation = device_search(find_allocation, (const void *)address);
+    if (unlikely(!allocation))
+        return free_unknown(address, NULL);
+
+    struct device *device = device_hint;
+    CUresult result = CUDA_SUCCESS;
+    if (unlikely(!allocation->piece))
+        result = free_in_driver(device, allocation, NULL);
+    else if (allocation->extent.kind == MEMORY_ASYNC)
+        free_async_block(device, allocation);
+    else
+        result = free_sync_block(device, allocation);
+    lock_release(&device->lock);
+    return result;
+}
+
+/* A graph can free only what a graph allocated. The legacy stream, though not in the capture, may
+ * be barred by it: a call that changes nothing gets the driver's verdict, and its consequences. */
+SLOW_PATH static CUresult free_in_capture(uintptr_t address, CUstream stream)
+{
+    struct placement placement;
+
+    if (devices_locate(address, &placement) == OUTSIDE_POOLS)
+        return call_driver(address, stream);
+    if (stream == CU_STREAM_LEGACY)
+        TRY(DRIVER(cuStreamQuery)(stream));
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+/* Finds both records in the allocation's device, and returns with that locked unless `*allocation`
+ * is NULL or there is an error. */
+FAST_PATH CUresult lock_records(uintptr_t address, const struct stream_name *name,
+                                struct allocation **allocation, struct stream **stream)
+{
+    while ((*allocation = device_search(find_allocation, (const void *)address))) {
+        struct device *device = device_hint;
+
+        *stream = stream_find(device, name);
+        if (likely(*stream))
+            break;
+        lock_release(&device->lock);
+        TRY(stream_introduce(name, device, stream));
+        lock_release(&device->lock);
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult free_in_stream(uintptr_t address, CUstream handle)
+{
+    struct stream_name name;
+    struct allocation *allocation;
+    struct stream *stream;
+
+    if (capture_is_underway() && capture_affects(handle))
+        return free_in_capture(address, handle);
+    TRY(stream_name_of(handle, &name));
+    TRY(lock_records(address, &name, &allocation, &stream));
+    if (unlikely(!allocation))
+        return free_unknown(address, handle);
+
+    struct device *device = device_hint;
+    struct piece *piece = allocation->piece;
+    if (unlikely(!piece)) {
+        CUresult result = free_in_driver(device, allocation, stream);
+
+        lock_release(&device->lock);
+        return result;
+    }
+
+    struct fence *fence = stream_owe(stream, piece_chunk(piece)->pool);
+    CUcontext context = stream->context->facts.handle;
+    pool_put_pending(piece, &stream->timeline, stream->owed, fence_hold(fence));
+    ledger_remove(device, allocation, stream);
+    lock_release(&device->lock);
+
+    /* If this fails, the block waits for some other sign that the stream has got past it. */
+    if (fence)
+        fence_record(fence, context, handle);
+    return CUDA_SUCCESS;
+}
+
+__attribute__((flatten)) CUresult devices_free(uintptr_t address, CUstream stream)
+{
+    if (unlikely(!address))
+        return call_driver(address, stream);
+    return stream ? free_in_stream(address, stream) : free_now(address);
+}

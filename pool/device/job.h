@@ -1,0 +1,39 @@
+/* A request on its way through the slow path. Every function here unlocks, and all but job_run are
+ * called on a visit. */
+#ifndef POOL_DEVICE_JOB_H
+#define POOL_DEVICE_JOB_H
+
+#include "pool/device/supply.h"
+
+struct job {
+    struct request *request;
+    struct device *device;
+    struct context *context;
+    struct stream *stream; /* NULL unless it is stream-ordered */
+    struct supply *supply; /* NULL if it is forwarded */
+    size_t size;           /* rounded for the pool */
+
+    struct relaxation relaxation;
+    bool is_frugal;   /* memory is short: any wait, and any chunk that fits, will do */
+    bool was_refused; /* by the driver, when the device had made `releases` */
+    uint64_t releases;
+    struct piece *piece; /* the answer, if it is pooled */
+};
+
+/* Tries `attempt` until it succeeds, fails for some other reason, or no more memory can be found
+ * for it. Then tells the observer of a refusal. */
+CUresult job_run(struct job *job, CUresult (*attempt)(struct job *job));
+
+/* Each sets `job->piece` from free memory, and returns true if it could. The first calls no driver,
+ * and needs no visit; the second asks what has finished; the third makes the stream wait. */
+bool reuse_ready(struct job *job);
+bool reuse_finished(struct job *job);
+bool reuse_by_waiting(struct job *job);
+
+/* Gives back all the idle chunks that can go. `stream` is the caller's own, or NULL. */
+void reclaim(struct device *device, struct stream *stream, enum patience patience);
+
+/* Waits for every free that is pending on the device, where no capture forbids it. */
+void drain(struct device *device);
+
+#endif

@@ -1,0 +1,26 @@
+/* A device's record of each live allocation, pooled or not. */
+#ifndef POOL_DEVICE_LEDGER_H
+#define POOL_DEVICE_LEDGER_H
+
+#include "pool/device/device.h"
+
+/* Takes an allocation off the books, and tells the observer. Its piece is the caller's to free. */
+void ledger_remove(struct device *device, struct allocation *allocation, struct stream *stream);
+
+/* Enters an allocation that has just been made, and tells the observer. One that isn't pooled has
+ * been charged already. The caller fills in what is particular to it. NULL if there is no room. */
+struct allocation *ledger_add(struct device *device, const struct request *request,
+                              enum memory_source source, struct stream *stream);
+
+/* The allocation that starts at `address`, unless it is being freed; or NULL. */
+static inline struct allocation *ledger_find(struct device *device, uintptr_t address)
+{
+    struct allocation *allocation = map_get(&device->allocations, address);
+
+    return allocation && likely(!allocation->is_leaving) ? allocation : NULL;
+}
+
+/* Removes the allocations that died with the context. */
+void ledger_drop_context(struct context *context);
+
+#endif

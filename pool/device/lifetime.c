@@ -1,0 +1,229 @@
+#include "pool/device/lifetime.h"
+
+#include <string.h>
+
+#include "pool/device/capture.h"
+#include "pool/device/job.h"
+
+/* Taken before any gate. One context ends at a time, and a primary one doesn't revive meanwhile. */
+static struct lock lock;
+
+static struct primary {
+    CUcontext handle;
+    unsigned retains; /* those that we saw: there may be more, and a reset may have voided them */
+} primaries[MOST_DEVICES];
+
+void lifetime_forget_all(void)
+{
+    lock = (struct lock){0};
+    memset(primaries, 0, sizeof(primaries));
+}
+
+CUresult devices_destroy_stream(CUstream stream, const struct call *call)
+{
+    struct stream_name name = {.handle = stream, .key = (uintptr_t)stream};
+
+    for_each_device (device) {
+        lock_acquire(&device->lock);
+        struct stream *record = stream_find(device, &name);
+        if (record)
+            stream_see_off(record);
+        lock_release(&device->lock);
+    }
+    TRY(call->make(call));
+    capture_forget_stream(stream);
+    return CUDA_SUCCESS;
+}
+
+struct ending {
+    CUcontext handle; /* or NULL */
+    CUgreenCtx green; /* or NULL */
+    CUdevice primary; /* or CU_DEVICE_INVALID; its green contexts end with it */
+    const struct call *call;
+
+    /* Asked after a call that succeeded; NULL if the call always ends the context. */
+    bool (*has_ended)(const struct ending *ending);
+};
+
+static bool concerns(const struct ending *ending, const struct context_facts *facts)
+{
+    return facts->handle == ending->handle ||
+           (facts->green && (facts->green == ending->green || facts->ordinal == ending->primary));
+}
+
+static struct context *first_concerned(const struct ending *ending, struct device *device)
+{
+    list_for_each (struct context, context, &device->context_list, link)
+        if (concerns(ending, &context->facts))
+            return context;
+    return NULL;
+}
+
+/* Idle async chunks would outlive the context, perhaps with none left to free them from. */
+static void trim_async(const struct ending *ending, struct device *device)
+{
+    struct relaxation relaxation = visit_begin(device);
+    struct context *context = first_concerned(ending, device);
+
+    if (context && !context->is_guest && !context->facts.green) {
+        if (!ending->has_ended)
+            context_catch_up(context, WAIT_FOR_IT);
+        streams_catch_up(device, NULL, ONLY_ASK);
+        supply_trim(&device->async, 0);
+    }
+    visit_end(device, relaxation);
+}
+
+/* Closes the gate if the device knows the context, and makes its records unfindable. */
+static bool prepare(const struct ending *ending, struct device *device)
+{
+    lock_acquire(&device->lock);
+    bool is_concerned = first_concerned(ending, device) != NULL;
+    if (is_concerned) {
+        if (device->async.pool.idle)
+            trim_async(ending, device);
+        UNLOCKED(device, (gate_close(&device->gate), 0));
+        list_for_each (struct context, context, &device->context_list, link)
+            context->is_ending = concerns(ending, &context->facts);
+    }
+    lock_release(&device->lock);
+    return is_concerned;
+}
+
+static void conclude(struct device *device, bool has_ended)
+{
+    lock_acquire(&device->lock);
+    list_for_each (struct context, context, &device->context_list, link) {
+        if (context->is_ending && has_ended) {
+            capture_forget_context(context->facts.handle);
+            context_delete(context);
+        }
+        context->is_ending = false;
+    }
+    lock_release(&device->lock);
+    gate_open(&device->gate);
+}
+
+/* With no call, the context has ended already. */
+static CUresult end_locked(const struct ending *ending)
+{
+    bool is_closed[MOST_DEVICES] = {false};
+
+    for_each_device (device)
+        is_closed[device->ordinal] = prepare(ending, device);
+
+    CUresult result = ending->call ? ending->call->make(ending->call) : CUDA_SUCCESS;
+    bool has_ended = result == CUDA_SUCCESS && (!ending->has_ended || ending->has_ended(ending));
+    for_each_device (device)
+        if (is_closed[device->ordinal])
+            conclude(device, has_ended);
+    if (has_ended)
+        capture_forget_context(ending->handle);
+    return result;
+}
+
+static CUresult end(const struct ending *ending)
+{
+    lock_acquire(&lock);
+    CUresult result = end_locked(ending);
+    lock_release(&lock);
+    return result;
+}
+
+CUresult devices_destroy_context(CUcontext context, const struct call *call)
+{
+    return end(&(struct ending){.handle = context, .primary = CU_DEVICE_INVALID, .call = call});
+}
+
+CUresult devices_destroy_green_context(CUgreenCtx green, const struct call *call)
+{
+    return end(&(struct ending){.green = green, .primary = CU_DEVICE_INVALID, .call = call});
+}
+
+/* A context must be current to be detached, and is popped if that was its last user. */
+static bool is_no_longer_current(const struct ending *ending)
+{
+    CUcontext current;
+
+    return INSIST(DRIVER(cuCtxGetCurrent)(&current)) && current != ending->handle;
+}
+
+CUresult devices_detach_context(CUcontext context, const struct call *call)
+{
+    return end(&(struct ending){context, NULL, CU_DEVICE_INVALID, call, is_no_longer_current});
+}
+
+static bool is_valid(CUdevice device)
+{
+    return device >= 0 && device < MOST_DEVICES;
+}
+
+CUresult devices_retain_primary(CUdevice device, const CUcontext *context, const struct call *call)
+{
+    lock_acquire(&lock);
+    CUresult result = call->make(call);
+    if (result == CUDA_SUCCESS && is_valid(device))
+        primaries[device] = (struct primary){*context, primaries[device].retains + 1};
+    lock_release(&lock);
+    return result;
+}
+
+static bool is_inactive(const struct ending *ending)
+{
+    unsigned flags;
+    int is_active;
+
+    return INSIST(DRIVER(cuDevicePrimaryCtxGetState)(ending->primary, &flags, &is_active)) &&
+           !is_active;
+}
+
+/* Code that we don't see may have retained it. Then borrowing it is the only way to its handle. */
+static struct ending ending_of_primary(CUdevice device, const struct call *call)
+{
+    struct ending ending = {.handle = primaries[device].handle, .primary = device, .call = call};
+
+    if (!ending.handle && !is_inactive(&ending) &&
+        INSIST(DRIVER(cuDevicePrimaryCtxRetain)(&ending.handle, device)))
+        (void)INSIST(DRIVER(cuDevicePrimaryCtxRelease)(device));
+    return ending;
+}
+
+/* The count only spares the usual release from closing gates. The driver has the last word. */
+static CUresult release_locked(CUdevice device, const struct call *call)
+{
+    struct ending ending = ending_of_primary(device, call);
+
+    ending.has_ended = is_inactive;
+    if (primaries[device].retains <= 1)
+        return end_locked(&ending);
+
+    TRY(call->make(call));
+    ending.call = NULL;
+    return is_inactive(&ending) ? end_locked(&ending) : CUDA_SUCCESS;
+}
+
+CUresult devices_release_primary(CUdevice device, const struct call *call)
+{
+    if (!is_valid(device))
+        return call->make(call);
+
+    lock_acquire(&lock);
+    CUresult result = release_locked(device, call);
+    if (result == CUDA_SUCCESS && primaries[device].retains)
+        primaries[device].retains--;
+    lock_release(&lock);
+    return result;
+}
+
+CUresult devices_reset_primary(CUdevice device, const struct call *call)
+{
+    if (!is_valid(device))
+        return call->make(call);
+
+    lock_acquire(&lock);
+    struct ending ending = ending_of_primary(device, call);
+    CUresult result = end_locked(&ending);
+    primaries[device].retains = 0;
+    lock_release(&lock);
+    return result;
+}

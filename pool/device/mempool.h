@@ -1,0 +1,16 @@
+/* The driver's default memory pool, whose place we take. */
+#ifndef POOL_DEVICE_MEMPOOL_H
+#define POOL_DEVICE_MEMPOOL_H
+
+#include "pool/device/device.h"
+
+void mempool_refresh(struct device *device);
+
+/* Brings `device->mempool` up to date. Unlocks if it wasn't. */
+static inline void mempool_learn(struct device *device)
+{
+    if (unlikely(device->mempool.version != load_acquire(&devices.mempool_version)))
+        mempool_refresh(device);
+}
+
+#endif

@@ -1,0 +1,119 @@
+/* The program's own synchronisations. One that succeeds clears the frees issued before it was
+ * entered, and no others. It is also when the driver's own pool would give memory back. */
+#include "pool/device/mempool.h"
+#include "pool/device/supply.h"
+
+struct wait {
+    uint64_t tickets[MOST_DEVICES]; /* each device's, on entry */
+    int device_count;
+    CUcontext context;
+    struct stream_name stream;
+};
+
+static CUresult make_call(struct wait *wait, const struct call *call)
+{
+    wait->device_count = load_acquire(&devices.count);
+    for (CUdevice ordinal = 0; ordinal < wait->device_count; ordinal++) {
+        const struct device *device = device_if_used(ordinal);
+
+        wait->tickets[ordinal] = device ? load_relaxed(&device->ticket) : 0;
+    }
+    return call->make(call);
+}
+
+/* Returns true if what was waited for lives on this device. */
+typedef bool settler(struct device *device, const struct wait *wait);
+
+static bool settle_on(struct device *device, const struct wait *wait, settler *settle)
+{
+    if (device->ordinal >= wait->device_count)
+        return false;
+
+    lock_acquire(&device->lock);
+    bool is_resident = settle(device, wait);
+    if (device->async.pool.idle) {
+        mempool_learn(device);
+        supply_tidy(&device->async);
+    }
+    lock_release(&device->lock);
+    return is_resident;
+}
+
+/* Once its own device is found, only those with guests can have heard of it. */
+static void settle_everywhere(const struct wait *wait, settler *settle)
+{
+    struct device *first = device_hint;
+    bool is_found = first && settle_on(first, wait, settle);
+
+    for_each_device (device)
+        if (device != first && (!is_found || load_relaxed(&device->guests)))
+            is_found |= settle_on(device, wait, settle);
+}
+
+static bool settle_stream(struct device *device, const struct wait *wait)
+{
+    struct stream *stream = stream_find(device, &wait->stream);
+
+    if (stream)
+        stream_settle(stream, wait->tickets[device->ordinal]);
+    return stream && !stream->context->is_guest;
+}
+
+CUresult devices_synchronize_stream(CUstream stream, const struct call *call)
+{
+    struct wait wait;
+
+    TRY(make_call(&wait, call));
+    if (stream_name_of(stream, &wait.stream) == CUDA_SUCCESS)
+        settle_everywhere(&wait, settle_stream);
+    return CUDA_SUCCESS;
+}
+
+static bool settle_context(struct device *device, const struct wait *wait)
+{
+    struct context *context = context_find(device, wait->context);
+
+    if (!context)
+        return false;
+
+    bool is_resident = !context->is_guest;
+    context_settle(context, wait->tickets[device->ordinal]);
+
+    /* Giving a chunk back waits for the peers as well, which the program's call didn't. */
+    if (context->user_slots == 1)
+        supply_tidy(&context->supply);
+    return is_resident;
+}
+
+CUresult devices_synchronize_context(CUcontext context, const struct call *call)
+{
+    struct wait wait;
+
+    TRY(make_call(&wait, call));
+    wait.context = context;
+    if (context || context_current(&wait.context) == CUDA_SUCCESS)
+        settle_everywhere(&wait, settle_context);
+    return CUDA_SUCCESS;
+}
+
+/* An event doesn't say which frees it follows, so the streams are asked, if much is at stake. */
+static bool settle_finished(struct device *device, const struct wait *wait)
+{
+    if (device->async.pool.idle > supply_keep(&device->async)) {
+        struct relaxation relaxation = visit_begin(device);
+
+        streams_catch_up(device, NULL, ONLY_ASK);
+        visit_end(device, relaxation);
+    }
+    return context_find_resident(device, wait->context) != NULL;
+}
+
+CUresult devices_synchronize_event(const struct call *call)
+{
+    struct wait wait;
+
+    TRY(make_call(&wait, call));
+    if (wait.device_count && context_current(&wait.context) == CUDA_SUCCESS)
+        settle_everywhere(&wait, settle_finished);
+    return CUDA_SUCCESS;
+}

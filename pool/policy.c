@@ -1,0 +1,114 @@
+#include "pool/policy.h"
+
+#include "base/clock.h"
+
+/* On-demand chunks grow with the pool, between these sizes, so that the slack in the newest one
+ * stays a small share of it while the number of driver calls stays low. */
+#define SMALLEST_CHUNK (20 * MIB)
+#define LARGEST_CHUNK (128 * MIB)
+#define CHUNKS_PER_POOL 32
+
+/* The pool grows freely until it is this share (one part in so many) above its peak use. */
+#define TOLERATED_EXCESS 50
+
+/* A wait ties two streams together, which is not worth it to save less than this. */
+#define WORTH_A_WAIT (64 * MIB)
+
+#define AUTO_KEEP (64 * MIB)
+#define AUTO_MEMORY_NS (60 * NS_PER_SECOND)
+
+void policy_init(struct policy *policy, const struct sizing_options *options)
+{
+    *policy = (struct policy){.options = options};
+    if (!sizing_is_set(options))
+        policy->largest_pooled = SIZE_MAX;
+}
+
+void policy_start(struct policy *policy, size_t available)
+{
+    if (!policy->largest_pooled)
+        policy->largest_pooled = size_max(sizing_largest_pooled(policy->options, available), 1);
+}
+
+static size_t chunk_on_demand(const struct pool *pool, size_t size, size_t available)
+{
+    if (size < POOL_PAGE_ALIGNED_FROM)
+        return DRIVER_PAGE;
+
+    size_t length = size_max(pool->buddy.reserved / CHUNKS_PER_POOL, SMALLEST_CHUNK);
+
+    /* Slack can't serve a larger request, so the less memory is left, the less of it there is. */
+    length = size_min(length, size_min(LARGEST_CHUNK, available / CHUNKS_PER_POOL));
+
+    /* Requests come in runs of one size, which a whole multiple holds without waste. */
+    return align_up(size_max(length - length % size, size), DRIVER_PAGE);
+}
+
+struct chunk_plan policy_plan(const struct policy *policy, const struct pool *pool, size_t size,
+                              size_t available)
+{
+    size_t sized = sizing_chunk(policy->options, !policy->has_grown, available);
+
+    if (sized)
+        return (struct chunk_plan){size_max(align_up(sized, POOL_GRANULE), size), true};
+    return (struct chunk_plan){chunk_on_demand(pool, size, available), false};
+}
+
+size_t policy_smaller_chunk(size_t length, size_t size)
+{
+    return length > size ? size_max(align_down(length / 2, DRIVER_PAGE), size) : 0;
+}
+
+bool policy_is_excessive(const struct policy *policy, const struct pool *pool, size_t length,
+                         size_t size)
+{
+    size_t peak_used = size_max(pool->peak_used, pool->used + size);
+
+    return pool->buddy.reserved + length >
+           size_max(policy->peak_reserved, peak_used + peak_used / TOLERATED_EXCESS);
+}
+
+bool policy_prefers_waiting(const struct policy *policy, const struct pool *pool, size_t length,
+                            size_t size)
+{
+    if (pool->is_arena)
+        return true;
+    return pool->buddy.reserved + length > WORTH_A_WAIT &&
+           policy_is_excessive(policy, pool, length, size);
+}
+
+bool policy_is_probe(size_t size, size_t available)
+{
+    return size > SMALLEST_CHUNK && size >= available / 2;
+}
+
+void policy_note_growth(struct policy *policy, const struct pool *pool)
+{
+    policy->has_grown = true;
+    policy->peak_reserved = size_max(policy->peak_reserved, pool->buddy.reserved);
+    policy->keeps_all |= policy->gave_back;
+    policy->gave_back = false;
+    policy->reused_at = 0;
+}
+
+size_t policy_keep(struct policy *policy, struct pool *pool, uint64_t (*clock)(void))
+{
+    if (policy->options->keep != KEEP_AUTO)
+        return policy->options->keep;
+    if (!policy->keeps_all || pool->idle <= AUTO_KEEP)
+        return AUTO_KEEP;
+
+    /* It counts as reuse when half of the idle memory was needed, not when one small chunk was. */
+    uint64_t now = clock();
+    if (!policy->reused_at || pool->least_idle <= pool->idle / 2) {
+        policy->reused_at = now;
+        pool->least_idle = pool->idle;
+    }
+    policy->keeps_all = now - policy->reused_at < AUTO_MEMORY_NS;
+    return policy->keeps_all ? KEEP_ALL : AUTO_KEEP;
+}
+
+void policy_note_trim(struct policy *policy)
+{
+    policy->gave_back = true;
+}

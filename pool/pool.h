@@ -1,0 +1,229 @@
+/* A pool of chunks whose blocks may be freed in stream order. This is the bookkeeping alone: its
+ * owner holds the lock, talks to the upstream, and finds out what the streams have finished.
+ *
+ * A free block is either settled, and anyone may have it, or pending on a timeline: work queued on
+ * that stream before the free may still touch it. Blocks merge only within one of these states, so
+ * a stalled stream never holds up more than it freed. A request that no single block fits can
+ * still take a run of unlike neighbours, once it is ordered after each of them. */
+#ifndef POOL_POOL_H
+#define POOL_POOL_H
+
+#include "base/size.h"
+#include "pool/buddy.h"
+
+/* What programs get from the driver in practice, and have come to rely on. */
+#define POOL_GRANULE ((size_t)512)
+#define POOL_PAGE (4 * KIB)
+#define POOL_PAGE_ALIGNED_FROM MIB
+
+/* Small requests have chunks of their own, so that they can't pin large ones. */
+enum shelf {
+    SHELF_LARGE,
+    SHELF_SMALL,
+    SHELVES,
+};
+
+/* An event recorded on a stream. Once it has passed, so have all tickets up to its own. */
+struct fence {
+    struct link link;
+    struct link *spares; /* where it goes when nobody holds it */
+    unsigned holders;
+    enum fence_state {
+        FENCE_RECORDING, /* the thread that records it leaves this state without the lock */
+        FENCE_RECORDED,
+        FENCE_FAILED,
+    } state;
+    uint64_t ticket;
+    void *event;
+};
+
+/* The frees of one stream. Tickets are numbers that rise with time, across all timelines. */
+struct timeline {
+    struct link pending; /* its pieces, oldest ticket first */
+    uint64_t settled;    /* work queued before this ticket is over */
+    uint64_t id;         /* never reused */
+    struct pool *home;   /* where its stream allocates, or NULL */
+    struct link link;    /* in `home` */
+    bool has_allocated;
+
+    /* The timeline that was last made to wait for this one, and up to which ticket. */
+    uint64_t waiter_id, waited;
+
+    /* Its pieces of `home`. Those of other pools are parked: in no bins until they settle. */
+    struct bins bins[SHELVES];
+};
+
+struct piece {
+    struct block block;
+    struct timeline *timeline; /* NULL unless pending */
+    union {
+        void *user; /* while live: the owner's to use; NULL in a new chunk */
+        struct {    /* while pending */
+            struct link queue;
+            uint64_t ticket;
+            struct fence *fence; /* recorded at the free, or NULL */
+        };
+    };
+};
+
+struct pool_chunk {
+    struct chunk chunk;
+    struct pool *pool;
+    struct link idle_link; /* in its pool while it has no live piece */
+    size_t live_pieces;
+    enum shelf shelf;
+    bool is_sized; /* by the user: it stays until memory is short or the program asks */
+};
+
+struct pool {
+    struct buddy buddy;
+    struct bins settled[SHELVES];
+    struct link timelines, idle_chunks;
+    bool is_arena;  /* its chunks are few and large, and all on one shelf */
+    unsigned users; /* timelines that have allocated here */
+
+    size_t used, peak_used; /* in live pieces; the peak is as of pool_note_use */
+    size_t idle;            /* in on-demand chunks with no live piece */
+    size_t least_idle;      /* the low mark of `idle`, for the owner to reset */
+};
+
+void pool_init(struct pool *pool, bool is_arena);
+
+/* Forgets all chunks, as when the upstream has taken them back. No timeline may call it home. */
+void pool_clear(struct pool *pool);
+
+static inline size_t pool_alignment(size_t size)
+{
+    return size >= POOL_PAGE_ALIGNED_FROM ? POOL_PAGE : POOL_GRANULE;
+}
+
+/* Every `size` below has been through this. */
+static inline size_t pool_round(size_t size)
+{
+    return align_up(size, pool_alignment(size));
+}
+
+static inline enum shelf pool_shelf(const struct pool *pool, size_t size)
+{
+    return size < POOL_PAGE_ALIGNED_FROM && !pool->is_arena ? SHELF_SMALL : SHELF_LARGE;
+}
+
+static inline struct piece *piece_of(const struct block *block)
+{
+    return (struct piece *)block;
+}
+
+static inline struct pool_chunk *piece_chunk(const struct piece *piece)
+{
+    return (struct pool_chunk *)piece->block.chunk;
+}
+
+static inline bool piece_is_live(const struct piece *piece)
+{
+    return !piece->block.bins && !piece->timeline;
+}
+
+/* The bytes that a request must skip at the start of `block` to be aligned. They stay part of it.
+ */
+static inline size_t pool_padding(const struct block *block, size_t size)
+{
+    return -block->address & (pool_alignment(size) - 1);
+}
+
+/* Where a request of `size` starts in its live piece. A chunk with no room for the padding is just
+ * as aligned as the upstream would have made the request itself. */
+static inline uintptr_t piece_address(const struct piece *piece, size_t size)
+{
+    size_t padding = pool_padding(&piece->block, size);
+
+    return piece->block.address + (padding <= piece->block.size - size ? padding : 0);
+}
+
+static inline size_t pool_free_bytes(const struct pool *pool)
+{
+    return pool->buddy.reserved - pool->used;
+}
+
+static inline size_t shelved_bytes(const struct bins *shelves)
+{
+    return shelves[SHELF_LARGE].bytes + shelves[SHELF_SMALL].bytes;
+}
+
+static inline void pool_note_use(struct pool *pool)
+{
+    pool->peak_used = size_max(pool->peak_used, pool->used);
+}
+
+/* Returns the best fit among settled blocks and those pending on `taker`, which may be NULL; or
+ * NULL. Sets `*was_pending` if earlier work on `taker` may still touch it. */
+struct piece *pool_take(struct pool *pool, struct timeline *taker, size_t size, bool *was_pending);
+
+/* Makes a live piece of exactly `length` bytes from the free blocks that start at `first`. The
+ * taker must be ordered after them all: see pool/runs.h. */
+struct piece *pool_take_run(struct piece *first, size_t length);
+
+/* Frees a live piece that nothing can touch any more. */
+void pool_put(struct piece *piece);
+
+/* Frees a live piece that work queued on `timeline` before `ticket`, the newest ticket yet, may
+ * still touch. Takes over the caller's hold on `fence`, which may be NULL. */
+void pool_put_pending(struct piece *piece, struct timeline *timeline, uint64_t ticket,
+                      struct fence *fence);
+
+/* Adds a chunk, and returns the live piece that spans it; or NULL if there is no room for records.
+ */
+struct piece *pool_add_chunk(struct pool *pool, uintptr_t address, size_t length, enum shelf shelf,
+                             bool is_sized);
+
+/* Cuts a live piece down to a request of `size`. Returns the rest as a live piece, or NULL. */
+struct piece *pool_cut(struct piece *piece, size_t size);
+
+/* Forgets the chunk that the live `piece` spans. */
+void pool_remove_chunk(struct piece *piece);
+
+/* The chunk that `address` lies in, or NULL. Takes a step for each chunk. */
+struct pool_chunk *pool_chunk_at(const struct pool *pool, uintptr_t address);
+
+size_t pool_largest_free(const struct pool *pool);
+
+/* Walks the whole pool. Returns NULL, or the first broken invariant in words. */
+const char *pool_check(const struct pool *pool);
+
+/* `id` is a fresh ticket. */
+void timeline_init(struct timeline *timeline, struct pool *home, uint64_t id);
+
+/* Its stream allocates no more; what is pending stays so. */
+void timeline_retire(struct timeline *timeline);
+
+/* Nothing may be pending. */
+void timeline_finish(struct timeline *timeline);
+
+/* All work queued on the timeline before `ticket` is over: settles what was freed by then. */
+void timeline_settle(struct timeline *timeline, uint64_t ticket);
+
+static inline void timeline_note_allocation(struct timeline *timeline, struct pool *pool)
+{
+    if (unlikely(!timeline->has_allocated)) {
+        timeline->has_allocated = true;
+        pool->users++;
+    }
+}
+
+/* True if no other stream will want to know when what this one frees in `pool` is safe. */
+static inline bool timeline_is_alone(const struct timeline *timeline, const struct pool *pool)
+{
+    return timeline->home == pool && timeline->has_allocated && pool->users == 1;
+}
+
+static inline bool fence_is_recorded(const struct fence *fence)
+{
+    return fence && load_acquire(&fence->state) == FENCE_RECORDED;
+}
+
+static inline void fence_drop(struct fence *fence)
+{
+    if (fence && --fence->holders == 0)
+        list_append(fence->spares, &fence->link);
+}
+
+#endif

@@ -1,0 +1,152 @@
+#include "pool/runs.h"
+
+/* How many pending pieces a search starts from before it leaves the request to a new chunk, which
+ * costs about as much. In an arena, where a new chunk is a serious matter, there is no bound. */
+#define MOST_SEEDS 2048
+
+struct search {
+    const struct timeline *taker;
+    bool may_have_obstacle;
+    enum shelf shelf;
+    size_t size;
+    size_t seeds_left;
+};
+
+void timeline_note_wait(struct timeline *timeline, const struct timeline *waiter, uint64_t ticket)
+{
+    if (timeline->waiter_id != waiter->id || timeline->waited < ticket) {
+        timeline->waiter_id = waiter->id;
+        timeline->waited = ticket;
+    }
+}
+
+static bool is_ready(const struct piece *piece, const struct timeline *taker)
+{
+    const struct timeline *timeline = piece->timeline;
+
+    if (!timeline || timeline == taker)
+        return true;
+    return taker && timeline->waiter_id == taker->id && piece->ticket <= timeline->waited;
+}
+
+static bool may_join(const struct search *search, const struct block *block)
+{
+    if (!block_is_free(block))
+        return false;
+    return is_ready(piece_of(block), search->taker) ||
+           (search->may_have_obstacle && fence_is_recorded(piece_of(block)->fence));
+}
+
+static struct run make_run(const struct search *search, struct block *first, size_t length)
+{
+    struct run run = {.first = piece_of(first), .length = length};
+
+    for (struct block *block = first; block && block->address < first->address + length;
+         block = block->next)
+        if (!is_ready(piece_of(block), search->taker))
+            run.obstacle = piece_of(block);
+    return run;
+}
+
+/* Spreads from `seed` until the request fits: first to the right, then to the left. */
+static struct run run_around(const struct search *search, struct block *seed)
+{
+    struct block *first = seed, *last = seed;
+
+    if (!may_join(search, seed))
+        return (struct run){0};
+    for (;;) {
+        size_t length = search->size + pool_padding(first, search->size);
+
+        if (block_end(last) - first->address >= length)
+            return make_run(search, first, length);
+        if (may_join(search, last->next))
+            last = last->next;
+        else if (may_join(search, first->prev))
+            first = first->prev;
+        else
+            return (struct run){0};
+    }
+}
+
+/* Oldest first: those are the likeliest to have settled unnoticed. */
+static struct run run_from_timeline(struct search *search, const struct timeline *timeline)
+{
+    list_for_each (struct piece, piece, &timeline->pending, queue) {
+        if (!search->seeds_left)
+            break;
+        search->seeds_left--;
+        if (piece->block.bins != &timeline->bins[search->shelf])
+            continue;
+
+        struct run run = run_around(search, &piece->block);
+        if (run.first)
+            return run;
+    }
+    return (struct run){0};
+}
+
+/* The best single block on any timeline, and any that needs no wait before that. */
+static struct run best_single_block(const struct search *search, const struct pool *pool)
+{
+    struct run best = {0};
+
+    list_for_each (struct timeline, timeline, &pool->timelines, link) {
+        struct block *fit = bins_best_fit(&timeline->bins[search->shelf], search->size);
+        struct run run = fit ? run_around(search, fit) : (struct run){0};
+
+        if (run.first && !run.obstacle)
+            return run;
+        if (run.first && (!best.first || fit->size < best.first->block.size))
+            best = run;
+    }
+    return best;
+}
+
+struct run run_for_request(struct pool *pool, const struct timeline *taker, size_t size,
+                           bool may_have_obstacle)
+{
+    struct search search = {.taker = taker,
+                            .shelf = pool_shelf(pool, size),
+                            .size = size,
+                            .seeds_left = pool->is_arena ? SIZE_MAX : MOST_SEEDS};
+    struct run run = {0};
+
+    if (pool_free_bytes(pool) < size)
+        return run;
+    if (taker)
+        run = run_from_timeline(&search, taker);
+
+    search.may_have_obstacle = may_have_obstacle;
+    search.seeds_left = size_max(search.seeds_left, MOST_SEEDS);
+    if (!run.first)
+        run = best_single_block(&search, pool);
+    list_for_each (struct timeline, timeline, &pool->timelines, link)
+        if (!run.first && (timeline != taker || may_have_obstacle))
+            run = run_from_timeline(&search, timeline);
+    return run;
+}
+
+static bool may_all_join(const struct search *search, const struct chunk *chunk)
+{
+    for (const struct block *block = chunk->first; block; block = block->next)
+        if (!may_join(search, block))
+            return false;
+    return true;
+}
+
+struct run run_of_idle_chunk(struct pool *pool, const struct timeline *taker, unsigned choice)
+{
+    struct search search = {.taker = taker, .may_have_obstacle = choice & IDLE_WITH_OBSTACLE};
+    const struct chunk *best = NULL;
+
+    list_for_each (struct pool_chunk, idle, &pool->idle_chunks, idle_link) {
+        size_t size = idle->chunk.size;
+        bool is_better = !best || (choice & IDLE_SMALLEST ? size < best->size : size > best->size);
+
+        if (is_better && (!idle->is_sized || (choice & IDLE_SIZED_TOO)) &&
+            may_all_join(&search, &idle->chunk))
+            best = &idle->chunk;
+    }
+    return best ? make_run(&search, best->first, best->size) : (struct run){0};
+}

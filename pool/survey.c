@@ -1,0 +1,99 @@
+/* Questions about a whole pool, none of them on a fast path. */
+#include "pool/pool.h"
+
+struct pool_chunk *pool_chunk_at(const struct pool *pool, uintptr_t address)
+{
+    list_for_each (struct pool_chunk, chunk, &pool->buddy.chunks, chunk.link)
+        if (address - chunk->chunk.address < chunk->chunk.size)
+            return chunk;
+    return NULL;
+}
+
+static size_t largest_on_shelves(const struct bins *shelves, size_t largest)
+{
+    for (const struct bins *bins = shelves; bins < shelves + SHELVES; bins++)
+        if (bins->bytes)
+            largest = size_max(largest, bins_largest(bins)->size);
+    return largest;
+}
+
+size_t pool_largest_free(const struct pool *pool)
+{
+    size_t largest = largest_on_shelves(pool->settled, 0);
+
+    list_for_each (struct timeline, timeline, &pool->timelines, link)
+        largest = largest_on_shelves(timeline->bins, largest);
+    return largest;
+}
+
+/* Adds the bytes on the shelves to `*filed`. */
+static const char *check_shelves(const struct bins *shelves, size_t *filed)
+{
+    const char *fault = NULL;
+
+    for (const struct bins *bins = shelves; bins < shelves + SHELVES && !fault; bins++) {
+        fault = bins_check(bins);
+        *filed += bins->bytes;
+    }
+    return fault;
+}
+
+static const char *check_free_piece(const struct pool_chunk *chunk, const struct piece *piece)
+{
+    const struct timeline *timeline = piece->timeline;
+
+    if (!timeline)
+        return piece->block.bins == &chunk->pool->settled[chunk->shelf]
+                   ? NULL
+                   : "a settled piece is in the wrong bins";
+    if (piece->block.bins != (timeline->home == chunk->pool ? &timeline->bins[chunk->shelf] : NULL))
+        return "a pending piece is in the wrong bins";
+    if (piece->queue.prev->next != &piece->queue)
+        return "a pending piece is not on its timeline";
+    if (piece->queue.prev != &timeline->pending &&
+        container_of(piece->queue.prev, struct piece, queue)->ticket > piece->ticket)
+        return "a timeline is out of order";
+    if (piece->fence && (!piece->fence->holders || piece->fence->ticket < piece->ticket))
+        return "a piece's fence doesn't cover it";
+    return NULL;
+}
+
+struct totals {
+    size_t used, idle, filed;
+};
+
+static const char *check_chunk(const struct pool_chunk *chunk, struct totals *totals)
+{
+    size_t live_pieces = 0;
+
+    for (const struct block *block = chunk->chunk.first; block; block = block->next) {
+        bool is_live = piece_is_live(piece_of(block));
+        const char *fault = is_live ? NULL : check_free_piece(chunk, piece_of(block));
+
+        if (fault)
+            return fault;
+        live_pieces += is_live;
+        totals->used += is_live ? block->size : 0;
+        totals->filed += block->bins ? block->size : 0;
+    }
+    totals->idle += live_pieces || chunk->is_sized ? 0 : chunk->chunk.size;
+    return live_pieces == chunk->live_pieces ? NULL : "a chunk's count of live pieces is wrong";
+}
+
+const char *pool_check(const struct pool *pool)
+{
+    struct totals totals = {0};
+    size_t filed = 0;
+    const char *fault = buddy_check(&pool->buddy);
+
+    list_for_each (struct pool_chunk, chunk, &pool->buddy.chunks, chunk.link)
+        fault = fault ? fault : check_chunk(chunk, &totals);
+    fault = fault ? fault : check_shelves(pool->settled, &filed);
+    list_for_each (struct timeline, timeline, &pool->timelines, link)
+        fault = fault ? fault : check_shelves(timeline->bins, &filed);
+    if (fault)
+        return fault;
+    if (totals.filed != filed)
+        return "the bins hold a block that no chunk has";
+    return totals.used == pool->used && totals.idle == pool->idle ? NULL : "a byte count is wrong";
+}

@@ -1,0 +1,109 @@
+#include "shim/cuda/callers.h"
+
+#include <errno.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/meta.h"
+#include "base/size.h"
+#include "base/text.h"
+
+#define CODE_PAGE (4 * KIB)
+
+struct library_record {
+    struct library library;
+    char path[2 * KIB];
+};
+
+__thread struct library *last_library;
+
+/* Newest first. It only grows, so neither readers nor writers need a lock. */
+static struct library *libraries;
+
+static bool is_named_in(const char *name, const char *list)
+{
+    char item[NAME_MAX + 1];
+
+    while (text_next_item(&list, item, sizeof(item)))
+        if (item[0] && strstr(name, basename(item)))
+            return true;
+    return false;
+}
+
+static bool is_pytorch_caching(void)
+{
+    const char *off = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
+
+    return !off || strcmp(off, "0") == 0;
+}
+
+static enum origin_role role_of(const char *name)
+{
+    /* These two register whole allocations with network cards and other processes. */
+    if (is_named_in(name, "libnccl,libnvshmem") || is_named_in(name, process_options()->bypass))
+        return ORIGIN_BYPASSED;
+    return text_starts_with(name, "libc10_cuda") && is_pytorch_caching() ? ORIGIN_CACHE
+                                                                         : ORIGIN_ORDINARY;
+}
+
+/* On entry, the record's `start` is the address to find. */
+static int describe_if_holder(struct dl_phdr_info *info, size_t size, void *argument)
+{
+    struct library_record *record = argument;
+
+    (void)size;
+    for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum;
+         segment++) {
+        uintptr_t start = info->dlpi_addr + segment->p_vaddr;
+
+        if (segment->p_type != PT_LOAD || record->library.start - start >= segment->p_memsz)
+            continue;
+        record->library.start = start;
+        record->library.size = segment->p_memsz;
+        if (info->dlpi_name[0] ||
+            readlink("/proc/self/exe", record->path, sizeof(record->path) - 1) < 0)
+            snprintf(record->path, sizeof(record->path), "%s", info->dlpi_name);
+        return 1;
+    }
+    return 0;
+}
+
+static struct library *add_library(uintptr_t address)
+{
+    static struct library unknown = {.path = "unknown", .name = "unknown"};
+    struct library_record *record = meta_map(sizeof(*record));
+    int saved_errno = errno;
+
+    if (!record)
+        return &unknown;
+
+    struct library *library = &record->library;
+    library->start = address;
+    if (!dl_iterate_phdr(describe_if_holder, record)) {
+        *library = (struct library){.start = align_down(address, CODE_PAGE), .size = CODE_PAGE};
+        snprintf(record->path, sizeof(record->path), "generated code");
+    }
+    library->path = record->path;
+    library->name = basename(record->path);
+    library->role = role_of(library->name);
+
+    library->next = load_relaxed(&libraries);
+    while (!__atomic_compare_exchange_n(&libraries, &library->next, library, true, __ATOMIC_RELEASE,
+                                        __ATOMIC_RELAXED))
+        continue;
+    errno = saved_errno;
+    return library;
+}
+
+struct library *library_search(const void *caller)
+{
+    struct library *library = load_acquire(&libraries);
+
+    while (library && (uintptr_t)caller - library->start >= library->size)
+        library = library->next;
+    last_library = library ? library : add_library((uintptr_t)caller);
+    return last_library;
+}

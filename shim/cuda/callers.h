@@ -1,0 +1,42 @@
+/* Which library a call came from, and what that means for its allocations. No lock may be held. */
+#ifndef SHIM_CUDA_CALLERS_H
+#define SHIM_CUDA_CALLERS_H
+
+#include "pool/device/devices.h"
+#include "shim/cuda/runtime.h"
+#include "trace/recorder.h"
+
+/* Lasts for ever. */
+struct library {
+    uintptr_t start, size; /* of its code */
+    const char *path;
+    const char *name; /* of its file */
+    enum origin_role role;
+    void *runtime[RUNTIME_EXPORT_COUNT]; /* its own runtime's functions, found as they are needed */
+    struct library *next;
+};
+
+extern __thread struct library *last_library;
+
+struct library *library_search(const void *caller);
+
+/* Never NULL: code outside any library has a record too. */
+FAST_PATH struct library *library_of(const void *caller)
+{
+    struct library *library = last_library;
+
+    return likely(library && (uintptr_t)caller - library->start < library->size)
+               ? library
+               : library_search(caller);
+}
+
+/* Who wants an allocation: the caller of the runtime if there is one, else of the driver. */
+FAST_PATH struct origin origin_of(const void *driver_caller)
+{
+    const void *caller = runtime_claim_caller(driver_caller);
+    const struct library *library = library_of(caller);
+
+    return (struct origin){library->name, trace_site(caller), library->role};
+}
+
+#endif

@@ -1,0 +1,108 @@
+#include "shim/cuda/hook.h"
+
+#include <dlfcn.h>
+
+#include "base/lock.h"
+#include "shim/cuda/loader.h"
+#include "shim/cuda/observer.h"
+
+struct real_functions real;
+enum driver_state driver_state;
+__thread bool is_in_hook;
+
+static const char *const hook_names[] = {
+#define HOOK_NAME(name, ...) #name,
+    HOOKS(HOOK_NAME)
+#undef HOOK_NAME
+};
+
+static void *open_driver(const void *clue)
+{
+    void *handle = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+
+    if (!handle && !clue)
+        clue = loader_dlsym(RTLD_NEXT, "cuInit");
+    return handle ? handle : loader_open_holder(clue);
+}
+
+/* Only a function that the driver has can be had from anyone in front of it. */
+static void *find_next(void *handle, const char *name)
+{
+    void *own = loader_dlsym(handle, name), *next = own ? loader_dlsym(RTLD_NEXT, name) : NULL;
+
+    return next ? next : own;
+}
+
+/* Returns the name of a function that is needed and missing, or NULL. */
+static const char *fill_table(struct driver *table, void *handle)
+{
+    const char *missing = NULL;
+
+#define FIND(name) *(void **)&table->name = find_next(handle, #name);
+#define REQUIRE(name) missing = table->name ? missing : #name;
+    DRIVER_FUNCTIONS(FIND)
+    NEWER_DRIVER_FUNCTIONS(FIND)
+    DRIVER_FUNCTIONS(REQUIRE)
+#undef FIND
+#undef REQUIRE
+    return missing;
+}
+
+/* The search takes the loader's lock, whose holder may be on its way here: so ours comes after. */
+SLOW_PATH enum driver_state driver_find(const void *clue)
+{
+    static struct lock lock;
+    static struct driver table;
+    struct real_functions found;
+    struct driver found_table;
+    void *handle = load_acquire(&driver_state) == DRIVER_ABSENT ? open_driver(clue) : NULL;
+
+    if (!handle)
+        return load_acquire(&driver_state);
+
+    for (int id = 0; id < HOOK_COUNT; id++) {
+        found.own[id] = loader_dlsym(handle, hook_names[id]);
+        found.next[id] = find_next(handle, hook_names[id]);
+    }
+    const char *missing = fill_table(&found_table, handle);
+    dlerror();
+
+    lock_acquire(&lock);
+    if (driver_state == DRIVER_ABSENT) {
+        real = found;
+        table = found_table;
+        devices_start(&table, process_options(), &recording_observer);
+        if (missing)
+            message(LOG_WARN, "the driver has no %s; device memory is not pooled, traced or capped",
+                    missing);
+        store_release(&driver_state, missing ? DRIVER_UNFIT : DRIVER_READY);
+    }
+    lock_release(&lock);
+    return driver_state;
+}
+
+static CUresult call_with_words(void *function, const uintptr_t *words)
+{
+    typedef CUresult takes_words(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t,
+                                 uintptr_t);
+
+    return ((takes_words *)function)(words[0], words[1], words[2], words[3], words[4], words[5],
+                                     words[6]);
+}
+
+CUresult forward_make(const struct call *call)
+{
+    const struct forward *forward = (const struct forward *)call;
+
+    return call_with_words(real.next[forward->id], forward->words);
+}
+
+/* The next interposer may have been given our hook as "the real one", and be calling it now. */
+SLOW_PATH CUresult hook_bypass(struct forward forward)
+{
+    if (load_acquire(&driver_state) == DRIVER_ABSENT)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    if (!real.own[forward.id])
+        return CUDA_ERROR_NOT_SUPPORTED;
+    return call_with_words(real.own[forward.id], forward.words);
+}

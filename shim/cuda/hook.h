@@ -1,0 +1,112 @@
+/* What a hook is made of: the real functions behind it, and the guard against re-entry. */
+#ifndef SHIM_CUDA_HOOK_H
+#define SHIM_CUDA_HOOK_H
+
+#include "pool/device/devices.h"
+#include "shim/cuda/table.h"
+#include "shim/host/exempt.h"
+
+/* cuda.h declares these only under their plain names. */
+__typeof__(cuMemAllocAsync) cuMemAllocAsync_ptsz;
+__typeof__(cuMemFreeAsync) cuMemFreeAsync_ptsz;
+__typeof__(cuStreamSynchronize) cuStreamSynchronize_ptsz;
+__typeof__(cuStreamWaitEvent) cuStreamWaitEvent_ptsz;
+__typeof__(cuStreamBeginCapture_v2) cuStreamBeginCapture_v2_ptsz;
+__typeof__(cuStreamBeginCaptureToGraph) cuStreamBeginCaptureToGraph_ptsz;
+__typeof__(cuStreamEndCapture) cuStreamEndCapture_ptsz;
+
+enum hook_id {
+#define HOOK_ID(name, ...) HOOK_##name,
+    HOOKS(HOOK_ID)
+#undef HOOK_ID
+    HOOK_COUNT
+};
+
+/* Each is NULL where the driver lacks the function. */
+extern struct real_functions {
+    void *next[HOOK_COUNT]; /* what the program would have called: perhaps another interposer's */
+    void *own[HOOK_COUNT];  /* the driver's own */
+} real;
+
+extern enum driver_state {
+    DRIVER_ABSENT,
+    DRIVER_UNFIT, /* it lacks something that the pools need, so every call goes straight to it */
+    DRIVER_READY,
+} driver_state;
+
+/* Finds the real functions, if the program has loaded a driver; never loads one. `clue` is an
+ * address in it, or NULL. Changes what dlerror says. */
+enum driver_state driver_find(const void *clue);
+
+/* True while the thread is in a hook. What the driver, or code that has patched it, calls from
+ * there is not the program's doing, and must not come back to the pools. */
+extern __thread bool is_in_hook;
+
+/* Returns false if the call must go to hook_bypass instead. */
+FAST_PATH bool hook_enter(enum hook_id id)
+{
+    if (unlikely(is_in_hook) ||
+        (unlikely(load_acquire(&driver_state) != DRIVER_READY) &&
+         driver_find(NULL) != DRIVER_READY) ||
+        unlikely(!real.next[id]))
+        return false;
+    is_in_hook = true;
+    host_exempt_begin();
+    return true;
+}
+
+FAST_PATH void hook_leave(void)
+{
+    host_exempt_end();
+    is_in_hook = false;
+}
+
+/* The program's call, kept to be made later. Every argument of the driver's that we forward is an
+ * integer or a pointer, and so travels in a register or stack slot of its own, like a word. */
+struct forward {
+    struct call call;
+    enum hook_id id;
+    uintptr_t words[7];
+};
+
+CUresult forward_make(const struct call *call);
+CUresult hook_bypass(struct forward forward);
+
+#define SEVEN_WORDS(a, b, c, d, e, f, g, ...)                                           \
+    {                                                                                   \
+        (uintptr_t)(a), (uintptr_t)(b), (uintptr_t)(c), (uintptr_t)(d), (uintptr_t)(e), \
+            (uintptr_t)(f), (uintptr_t)(g)                                              \
+    }
+#define PADDED(...) SEVEN_WORDS(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+#define FORWARD(name, arguments) ((struct forward){{forward_make}, HOOK_##name, PADDED arguments})
+
+/* The body of the hook `name`: the value of `action`, in which CALL is the program's own call.
+ * `arguments` are in parentheses; a function with none passes a 0. */
+#define HOOK(name, arguments, action)                                                  \
+    ({                                                                                 \
+        CUresult hook_result;                                                          \
+        if (likely(hook_enter(HOOK_##name))) {                                         \
+            __attribute__((unused)) struct forward forward = FORWARD(name, arguments); \
+            hook_result = (action);                                                    \
+            hook_leave();                                                              \
+        } else {                                                                       \
+            hook_result = hook_bypass(FORWARD(name, arguments));                       \
+        }                                                                              \
+        hook_result;                                                                   \
+    })
+
+#define CALL (&forward.call)
+#define CALL_NOW() forward_make(CALL)
+
+/* What stream 0 means in a plain call, and in a _ptsz one. */
+static inline CUstream or_legacy(CUstream stream)
+{
+    return stream ? stream : CU_STREAM_LEGACY;
+}
+
+static inline CUstream or_per_thread(CUstream stream)
+{
+    return stream ? stream : CU_STREAM_PER_THREAD;
+}
+
+#endif

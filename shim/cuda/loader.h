@@ -1,0 +1,29 @@
+/* The dynamic loader, from behind our own dlsym. These take the loader's lock, and change what
+ * dlerror says. */
+#ifndef SHIM_CUDA_LOADER_H
+#define SHIM_CUDA_LOADER_H
+
+#include <stdbool.h>
+
+typedef void *dlsym_function(void *handle, const char *name);
+
+dlsym_function *loader_real_dlsym(void);
+
+/* RTLD_NEXT means whatever comes after this library. */
+void *loader_dlsym(void *handle, const char *name);
+
+/* A handle that keeps the library that holds `address` loaded; or NULL. */
+void *loader_open_holder(const void *address);
+
+bool loader_is_ours(const void *address);
+
+/* The definition that the code at `caller` would have been bound to without us, or NULL. */
+void *loader_find_beyond_us(const char *name, const void *caller);
+
+/* The definition in any loaded library whose file's name starts with `prefix`, or NULL. */
+void *loader_find_in_any(const char *name, const char *prefix);
+
+/* True if the name of some loaded library's file starts with `prefix`. */
+bool loader_has_library(const char *prefix);
+
+#endif

@@ -1,0 +1,73 @@
+#include "shim/cuda/observer.h"
+
+#include "trace/recorder.h"
+
+#define SAME_VALUE(a, b) _Static_assert((int)(a) == (int)(b), #a " must equal " #b)
+
+SAME_VALUE(MOST_DEVICES, TRACE_DEVICES);
+SAME_VALUE(MEMORY_SYNC, TRACE_KIND_SYNC);
+SAME_VALUE(MEMORY_ASYNC, TRACE_KIND_ASYNC);
+SAME_VALUE(SOURCE_POOLED, TRACE_POOLED);
+SAME_VALUE(SOURCE_DIRECT, TRACE_DIRECT);
+SAME_VALUE(SOURCE_FORWARDED, TRACE_FORWARDED);
+
+static void *open_stream(int device, CUstream handle)
+{
+    enum trace_stream_kind kind = TRACE_STREAM_CREATED;
+
+    if (handle == CU_STREAM_LEGACY)
+        kind = TRACE_STREAM_LEGACY;
+    if (handle == CU_STREAM_PER_THREAD)
+        kind = TRACE_STREAM_PER_THREAD;
+    return trace_stream_open(device, kind, (uintptr_t)handle);
+}
+
+static void close_stream(int device, void *stream)
+{
+    trace_stream_close(device, stream);
+}
+
+static inline struct trace_block block_of(const struct extent *extent)
+{
+    return (struct trace_block){extent->address, extent->size, (enum trace_kind)extent->kind,
+                                (enum trace_source)extent->source};
+}
+
+__attribute__((flatten)) static uint32_t
+record_allocation(int device, void *stream, const struct extent *extent, uint32_t site)
+{
+    struct trace_block block = block_of(extent);
+
+    return trace_allocate(device, stream, &block, site);
+}
+
+__attribute__((flatten)) static void record_free(int device, void *stream,
+                                                 const struct extent *extent, uint32_t tag)
+{
+    struct trace_block block = block_of(extent);
+
+    trace_free(device, stream, &block, tag);
+}
+
+static void record_failure(int device, void *stream, const struct shortage *shortage)
+{
+    const struct request *request = shortage->request;
+    struct trace_failure failure = {.size = request->size,
+                                    .kind = (enum trace_kind)request->kind,
+                                    .largest_free = shortage->largest_free,
+                                    .driver_free = shortage->driver_free,
+                                    .limit = shortage->limit};
+
+    trace_fail(device, stream, &failure, request->origin.site);
+}
+
+const struct observer recording_observer = {
+    .open_stream = open_stream,
+    .close_stream = close_stream,
+    .allocate = record_allocation,
+    .free = record_free,
+    .grow = trace_grow,
+    .release = trace_release,
+    .stall = trace_stall,
+    .fail = record_failure,
+};

@@ -1,0 +1,91 @@
+/* Hooks that keep what the pools know of streams true. */
+#include "shim/cuda/hook.h"
+
+EXPORT CUresult cuStreamSynchronize(CUstream stream)
+{
+    return HOOK(cuStreamSynchronize, (stream), devices_synchronize_stream(or_legacy(stream), CALL));
+}
+
+EXPORT CUresult cuStreamSynchronize_ptsz(CUstream stream)
+{
+    return HOOK(cuStreamSynchronize_ptsz, (stream),
+                devices_synchronize_stream(or_per_thread(stream), CALL));
+}
+
+EXPORT CUresult cuEventSynchronize(CUevent event)
+{
+    return HOOK(cuEventSynchronize, (event), devices_synchronize_event(CALL));
+}
+
+EXPORT CUresult cuStreamDestroy(CUstream stream)
+{
+    return HOOK(cuStreamDestroy, (stream), devices_destroy_stream(stream, CALL));
+}
+
+EXPORT CUresult cuStreamDestroy_v2(CUstream stream)
+{
+    return HOOK(cuStreamDestroy_v2, (stream), devices_destroy_stream(stream, CALL));
+}
+
+EXPORT CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
+{
+    return HOOK(cuStreamWaitEvent, (stream, event, flags),
+                devices_wait_for_event(or_legacy(stream), CALL));
+}
+
+EXPORT CUresult cuStreamWaitEvent_ptsz(CUstream stream, CUevent event, unsigned flags)
+{
+    return HOOK(cuStreamWaitEvent_ptsz, (stream, event, flags),
+                devices_wait_for_event(or_per_thread(stream), CALL));
+}
+
+EXPORT CUresult cuStreamBeginCapture(CUstream stream)
+{
+    return HOOK(cuStreamBeginCapture, (stream), devices_begin_capture(or_legacy(stream), CALL));
+}
+
+EXPORT CUresult cuStreamBeginCapture_ptsz(CUstream stream)
+{
+    return HOOK(cuStreamBeginCapture_ptsz, (stream),
+                devices_begin_capture(or_per_thread(stream), CALL));
+}
+
+EXPORT CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode)
+{
+    return HOOK(cuStreamBeginCapture_v2, (stream, mode),
+                devices_begin_capture(or_legacy(stream), CALL));
+}
+
+EXPORT CUresult cuStreamBeginCapture_v2_ptsz(CUstream stream, CUstreamCaptureMode mode)
+{
+    return HOOK(cuStreamBeginCapture_v2_ptsz, (stream, mode),
+                devices_begin_capture(or_per_thread(stream), CALL));
+}
+
+EXPORT CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph,
+                                            const CUgraphNode *nodes, const CUgraphEdgeData *edges,
+                                            size_t count, CUstreamCaptureMode mode)
+{
+    return HOOK(cuStreamBeginCaptureToGraph, (stream, graph, nodes, edges, count, mode),
+                devices_begin_capture(or_legacy(stream), CALL));
+}
+
+EXPORT CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph,
+                                                 const CUgraphNode *nodes,
+                                                 const CUgraphEdgeData *edges, size_t count,
+                                                 CUstreamCaptureMode mode)
+{
+    return HOOK(cuStreamBeginCaptureToGraph_ptsz, (stream, graph, nodes, edges, count, mode),
+                devices_begin_capture(or_per_thread(stream), CALL));
+}
+
+EXPORT CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
+{
+    return HOOK(cuStreamEndCapture, (stream, graph), devices_end_capture(or_legacy(stream), CALL));
+}
+
+EXPORT CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph)
+{
+    return HOOK(cuStreamEndCapture_ptsz, (stream, graph),
+                devices_end_capture(or_per_thread(stream), CALL));
+}

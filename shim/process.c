@@ -1,0 +1,22 @@
+/* Start-up, fork and exit. None of them calls the driver, which may not be there, or be gone. */
+#include <pthread.h>
+
+#include "pool/device/devices.h"
+#include "trace/recorder.h"
+
+static void after_fork_in_child(void)
+{
+    devices_forget();
+    trace_after_fork_in_child();
+}
+
+__attribute__((constructor)) static void start_up(void)
+{
+    process_options();
+    pthread_atfork(NULL, NULL, after_fork_in_child);
+}
+
+__attribute__((destructor)) static void shut_down(void)
+{
+    trace_at_exit();
+}

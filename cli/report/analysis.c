@@ -62,16 +62,15 @@ struct holders holders_at_end(const struct recorded_lane *lane)
     return holders_at(lane, UINT64_MAX);
 }
 
+/* Unless the idle memory would have made up the difference, the tighter bound is to blame. */
 enum shortage shortage_of(const struct file_failure *failure)
 {
     uint64_t idle = size_excess(failure->reserved_bytes, failure->live_bytes);
+    uint64_t under_cap = size_excess(failure->limit, failure->reserved_bytes);
 
-    if (failure->limit != SIZE_MAX &&
-        failure->size > size_excess(failure->limit, failure->live_bytes))
-        return SHORTAGE_LIMIT;
-    if (idle && size_excess(failure->size, idle) <= failure->driver_free)
+    if (idle && size_excess(failure->size, idle) <= size_min(failure->driver_free, under_cap))
         return SHORTAGE_FRAGMENTATION;
-    return SHORTAGE_FULL;
+    return under_cap < failure->driver_free ? SHORTAGE_LIMIT : SHORTAGE_FULL;
 }
 
 static int compare_streams(const void *first, const void *second)

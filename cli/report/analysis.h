@@ -23,7 +23,7 @@ struct holders holders_at_end(const struct recorded_lane *lane);
 
 /* Why a request was refused. */
 enum shortage {
-    SHORTAGE_LIMIT,         /* live memory and the request exceed GPUPOOL_LIMIT */
+    SHORTAGE_LIMIT,         /* GPUPOOL_LIMIT left less than the driver had */
     SHORTAGE_FRAGMENTATION, /* there was enough, but not in one piece that could be used */
     SHORTAGE_FULL,
 };

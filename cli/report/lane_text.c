@@ -11,6 +11,7 @@
 
 #define MOST_ROWS 5
 #define TIMELINE_COLUMNS 64
+#define TALLEST_BAR 8
 #define LABEL "  %-11s"
 
 struct view {
@@ -116,10 +117,11 @@ static bool terminal_has_utf8(void)
 
 static void print_timeline(const struct view *view)
 {
-    static const char *const bars[][9] = {{" ", "_", ".", ":", "-", "=", "+", "*", "#"},
-                                          {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"}};
+    static const char *const bars[][TALLEST_BAR + 1] = {
+        {" ", "_", ".", ":", "-", "=", "+", "*", "#"},
+        {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"}};
     const char *const *bar = bars[terminal_has_utf8()];
-    double peak = (double)view->lane->totals.peak_live_bytes, top = COUNT_OF(bars[0]) - 1;
+    double peak = (double)view->lane->totals.peak_live_bytes, top = TALLEST_BAR;
     struct file_span spans[TIMELINE_SPANS];
     uint64_t span_ticks;
     size_t count = recorded_timeline(view->recording, view->lane, spans, &span_ticks);

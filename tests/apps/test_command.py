@@ -253,3 +253,10 @@ def test_the_settings_page_is_the_options_table(gpupool, root):
     page = (root / "docs/settings.md").read_text().replace("`", "")
     assert rows
     assert re.findall(r"^\| GPUPOOL_\w+ \| --.*$", page, re.MULTILINE) == rows
+
+
+def test_the_library_prints_its_own_summary_once_at_exit(preloaded, report):
+    program = [sys.executable, "-S", "-c", "bytearray(40 << 20)"]
+    lines = preloaded(*program, trace="t", env={"GPUPOOL_LOG": "summary"}).stderr.splitlines()
+    assert [line.split(": ")[1] for line in lines] == ["host", "trace"]
+    assert report("t")["processes"][0]["state"] == "exited"

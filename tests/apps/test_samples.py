@@ -100,6 +100,27 @@ def test_the_manual_has_every_key_and_column(report, dump, root, sample):
     assert (keys_of(report(sample)) | set(dump(sample)[0])) - documented == set()
 
 
+@pytest.mark.parametrize(
+    ("size", "driver_free", "limit", "cause", "words"),
+    [
+        (100, 0, None, "fragmentation", "Fragmentation: 112 MiB lay idle"),
+        (100, 9000, 1024, "fragmentation", "Fragmentation: 112 MiB lay idle"),
+        (200, 50, None, "full", "No room: 912 MiB was live"),
+        (200, 50, 4096, "full", "No room: 912 MiB was live"),
+        (200, 9000, 1100, "limit", "The cap: with 912 MiB live"),
+    ],
+)
+def test_a_failure_gets_its_cause(
+    gpupool, report, sample, altered, size, driver_free, limit, cause, words
+):
+    state = (912 * MIB, 1024 * MIB, 100 * MIB)
+    at = sample.read_bytes().index(struct.pack("<4Q", 200 * MIB, *state))
+    cap = limit * MIB if limit else 2**64 - 1
+    trace = altered("t", at, struct.pack("<6Q", size * MIB, *state, driver_free * MIB, cap))
+    assert report(trace)["processes"][0]["memories"][0]["last_failure"]["cause"] == cause
+    assert words in gpupool("report", trace).stdout
+
+
 def test_a_directory_is_its_traces_by_rank(gpupool, report, dump, altered, tmp_path):
     for rank in 10, 2, 7:
         altered(f"job [1]/{rank}.trace", RANK_AT, struct.pack("<i", rank))

@@ -90,7 +90,8 @@ uint64_t bytes_live_at(const struct recorded_lane *lane, uint64_t time)
 
 struct traced allocate_on(struct trace_stream *stream, uintptr_t address, size_t size)
 {
-    struct traced traced = {.block = {address, size, stream ? TRACE_KIND_ASYNC : TRACE_KIND_SYNC}};
+    enum trace_kind kind = stream ? TRACE_KIND_ASYNC : TRACE_KIND_SYNC;
+    struct traced traced = {.block = {address, size, kind, TRACE_POOLED}};
 
     traced.tag = trace_allocate(0, stream, &traced.block, 0);
     return traced;

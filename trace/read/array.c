@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static void *or_exit(void *memory)
+void *or_exit(void *memory)
 {
     if (!memory) {
         fputs("gpupool: out of memory\n", stderr);

@@ -5,6 +5,9 @@
 
 #include "base/compiler.h"
 
+/* Returns `memory`, unless it is NULL. */
+void *or_exit(void *memory) __attribute__((returns_nonnull));
+
 /* Returns `count` zeroed items, for free. */
 void *array_new(size_t count, size_t item_size);
 

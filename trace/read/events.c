@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/meta.h"
 #include "trace/read/array.h"
 
 struct page_place {
@@ -20,7 +21,7 @@ struct page_queue {
 };
 
 struct cursor {
-    struct file_page page; /* first, so that it is read in one piece */
+    struct file_page page;
     struct page_queue *queue;
     uint32_t next;
 };
@@ -35,6 +36,7 @@ struct events {
     struct page_queue queues[TRACE_LANES];
     struct heap_entry *heap;
     size_t heap_count;
+    struct depot cursors;
 };
 
 static bool next_in_file(const struct layout *layout, struct page_queue *queue, uint64_t *offset)
@@ -134,10 +136,11 @@ static void push(struct events *events, struct heap_entry entry)
 static void open_next_page(struct events *events, struct page_queue *queue)
 {
     struct recording *recording = events->recording;
-    struct cursor *cursor = array_new(1, sizeof(*cursor));
+    struct cursor *cursor = or_exit(depot_get(&events->cursors));
     uint64_t offset;
 
     cursor->queue = queue;
+    cursor->next = 0;
     while (next_offset(&recording->layout, queue, &offset)) {
         if (!read_at(recording->descriptor, &cursor->page, sizeof(cursor->page), offset))
             problem_note(&recording->damage, "unreadable at byte %" PRIu64, offset);
@@ -147,7 +150,7 @@ static void open_next_page(struct events *events, struct page_queue *queue)
             return;
         }
     }
-    free(cursor);
+    depot_put(&events->cursors, cursor);
 }
 
 struct events *events_open(struct recording *recording)
@@ -155,6 +158,7 @@ struct events *events_open(struct recording *recording)
     struct events *events = array_new(1, sizeof(*events));
 
     events->recording = recording;
+    events->cursors.record_size = sizeof(struct cursor);
     for (size_t i = 0; i < TRACE_LANES; i++) {
         struct page_queue *queue = &events->queues[i];
 
@@ -171,8 +175,7 @@ void events_close(struct events *events)
 {
     for (size_t i = 0; i < TRACE_LANES; i++)
         free(events->queues[i].sorted);
-    for (size_t i = 0; i < events->heap_count; i++)
-        free(events->heap[i].cursor);
+    depot_clear(&events->cursors);
     free(events->heap);
     free(events);
 }
@@ -200,7 +203,7 @@ static void take_earliest(struct events *events, struct event *event)
         sift_down(events, (struct heap_entry){written[1].time, cursor});
     } else {
         sift_down(events, events->heap[--events->heap_count]);
-        free(cursor);
+        depot_put(&events->cursors, cursor);
     }
     if (begins_page)
         open_next_page(events, queue);

@@ -4,9 +4,9 @@
 
 #include "pool/host/slabs.h"
 
-/* A stack holds about this much, which bounds a thread's cache at under 3 MiB. */
+/* A stack holds about this much, which bounds a thread's cache at under 5 MiB. */
 #define STACK_BYTES (64 * KIB)
-#define FEWEST_SLOTS 2
+#define FEWEST_SLOTS 8
 #define MOST_SLOTS 128
 
 static uint32_t capacity_of(unsigned size_class)
@@ -68,8 +68,7 @@ void *cache_refill_and_pop(struct cache *cache, unsigned size_class)
         stack->count = count - 1;
         memcpy(stack->blocks, end - count, stack->count * sizeof(void *));
     }
-    *(freed_mark_t *)end[-1] = 0;
-    return end[-1];
+    return set_mark(end[-1], false);
 }
 
 /* The oldest go, being the least likely to be in the processor's cache. */
@@ -90,7 +89,7 @@ void cache_spill_and_push(struct cache *cache, unsigned size_class, void *block)
     if (likely(stack->capacity))
         spill(stack, size_class, (stack->count + 1) / 2);
     if (unlikely(!cache_push(cache, block))) {
-        *(freed_mark_t *)block = freed_mark(block);
+        set_mark(block, true);
         slabs_give(size_class, &block, 1);
     }
 }

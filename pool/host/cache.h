@@ -20,14 +20,27 @@ struct cache {
     void *slots[];
 };
 
-/* Reading a block's first word as this type is right whatever the program stored there. */
-typedef uintptr_t __attribute__((may_alias)) freed_mark_t;
+/* The second word of a freed small block holds its mark, which is how a second free is seen. A live
+ * block holds its own mark by a chance of one in 2^64. Programs write more to the first word, both
+ * just before a free, which would stall the read, and after, which would erase the mark. */
+struct __attribute__((may_alias)) marked_block {
+    uintptr_t untouched, mark;
+};
 
-/* The first word of a freed small block holds its mark, which is how a second free is seen. A live
- * block holds its own mark by a chance of one in 2^64. */
 FAST_PATH uintptr_t freed_mark(const void *block)
 {
     return (uintptr_t)block ^ UINT64_C(0xd6e8feb86659fd93);
+}
+
+FAST_PATH bool is_marked(const void *block)
+{
+    return ((const struct marked_block *)block)->mark == freed_mark(block);
+}
+
+FAST_PATH void *set_mark(void *block, bool is_freed)
+{
+    ((struct marked_block *)block)->mark = is_freed ? freed_mark(block) : 0;
+    return block;
 }
 
 FAST_PATH bool cache_has(const struct cache *cache, unsigned size_class)
@@ -38,10 +51,8 @@ FAST_PATH bool cache_has(const struct cache *cache, unsigned size_class)
 FAST_PATH void *cache_pop(struct cache *cache, unsigned size_class)
 {
     struct stack *stack = &cache->stacks[size_class];
-    freed_mark_t *block = stack->blocks[--stack->count];
 
-    *block = 0;
-    return block;
+    return set_mark(stack->blocks[--stack->count], false);
 }
 
 /* Takes any pointer at all. False unless it is a live small block, and there was room for it. */
@@ -50,15 +61,14 @@ FAST_PATH bool cache_push(struct cache *cache, void *block)
     uint32_t tag = atlas_tag((uintptr_t)block);
     struct stack *stack = &cache->stacks[tag_class(tag)];
     uint32_t count = stack->count;
-    freed_mark_t *first_word = block;
 
     if (unlikely(count == stack->capacity) ||
         unlikely(tag_offset(tag, (uintptr_t)block) * stack->reciprocal >= stack->reciprocal) ||
-        unlikely(*first_word == freed_mark(block)))
+        unlikely(is_marked(block)))
         return false;
     stack->blocks[count] = block;
     stack->count = count + 1;
-    *first_word = freed_mark(block);
+    set_mark(block, true);
     return true;
 }
 

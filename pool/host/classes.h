@@ -6,8 +6,10 @@
 #include "base/size.h"
 
 #define CLASS_STEP ((size_t)16)
-#define CLASS_LARGEST (56 * KIB)
-#define CLASSES 48
+#define CLASSES 49
+
+/* The largest small request. A trace records from 64 KiB by default, and so leaves these alone. */
+#define CLASS_LARGEST (64 * KIB - 1)
 
 /* Up to this size, a class is found by looking it up. */
 #define CLASS_LARGEST_LISTED KIB

@@ -43,7 +43,7 @@ static unsigned checked_class(const char *call, const void *block)
     uint32_t excess = tag_offset(tag, (uintptr_t)block) % (uint32_t)class_size(size_class);
     if (unlikely(excess))
         fatal("%s(%p): invalid pointer: it is %u bytes into a block", call, block, excess);
-    if (unlikely(*(const freed_mark_t *)block == freed_mark(block)))
+    if (unlikely(is_marked(block)))
         fatal("%s(%p): double free: the block is free already", call, block);
     return size_class;
 }
@@ -68,7 +68,7 @@ void *heap_reallocate(struct cache *cache, void *block, size_t size)
 
     if (unlikely(!old_size))
         reject("realloc", block);
-    if (size_class && size <= old_size && size + CLASS_STEP > old_size / 2)
+    if (size_class && size <= size_min(old_size, CLASS_LARGEST) && size + CLASS_STEP > old_size / 2)
         return block;
     if (!size_class && size > CLASS_LARGEST && (moved = pages_resize(block, size)))
         return moved;

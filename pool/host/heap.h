@@ -1,4 +1,4 @@
-/* The host heap: blocks of any size, for any thread. Up to 56 KiB they come from the caller's cache
+/* The host heap: blocks of any size, for any thread. Below 64 KiB they come from the caller's cache
  * and the slabs behind it, and above that from the page heap.
  *
  * There is one in a process, and it needs no setting up. `cache` is the calling thread's, or one of

@@ -104,7 +104,9 @@ void sweeper_before_fork(void)
     join();
 }
 
+/* Python counts its threads just after a fork. */
 void sweeper_after_fork(void)
 {
+    next_attempt = clock_ns() + NS_PER_SECOND;
     lock_release(&lock);
 }

@@ -1,0 +1,163 @@
+/* Allocation loops for compare.py. Usage: loops NAME. It prints the library that serves malloc.
+ * Then each empty line of input runs a step, and is answered with the nanoseconds an operation
+ * took. */
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/size.h"
+#include "tests/random.h"
+
+#define BATCH 256
+#define QUEUED_BATCHES 16
+
+static uint64_t random_state;
+
+/* Writes to a block, in a way that the compiler must keep. */
+static void *touch(void *block)
+{
+    if (!block)
+        abort();
+    *(volatile char *)block = 1;
+    return block;
+}
+
+static size_t pairs(void)
+{
+    size_t count = 1000000;
+
+    for (size_t i = 0; i < count; i++)
+        free(touch(malloc(64)));
+    return count;
+}
+
+static size_t replace_at_random(void **live, size_t live_count, size_t smallest, size_t largest,
+                                size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        void **block = &live[random_below(&random_state, live_count)];
+
+        free(*block);
+        *block = touch(malloc(smallest + random_below(&random_state, largest - smallest + 1)));
+    }
+    return count;
+}
+
+static size_t random_small(void)
+{
+    static void *live[16384];
+
+    return replace_at_random(live, COUNT_OF(live), 1, KIB, 500000);
+}
+
+static size_t random_medium(void)
+{
+    static void *live[1024];
+
+    return replace_at_random(live, COUNT_OF(live), KIB, 64 * KIB, 100000);
+}
+
+static size_t random_large(void)
+{
+    static void *live[64];
+
+    return replace_at_random(live, COUNT_OF(live), 64 * KIB, 8 * MIB, 10000);
+}
+
+static struct {
+    void *batches[QUEUED_BATCHES][BATCH];
+    _Alignas(64) size_t produced;
+    _Alignas(64) size_t consumed;
+    _Alignas(64) size_t end;
+} queue;
+
+static void *consume(void *unused)
+{
+    for (size_t batch = queue.consumed; batch < queue.end; batch++) {
+        while (load_acquire(&queue.produced) == batch)
+            sched_yield();
+        for (size_t i = 0; i < BATCH; i++)
+            free(queue.batches[batch % QUEUED_BATCHES][i]);
+        store_release(&queue.consumed, batch + 1);
+    }
+    return unused;
+}
+
+static size_t cross_thread(void)
+{
+    size_t count = 2000;
+    pthread_t consumer;
+
+    queue.end += count;
+    if (pthread_create(&consumer, NULL, consume, NULL) != 0)
+        abort();
+    for (size_t batch = queue.produced; batch < queue.end; batch++) {
+        while (batch - load_acquire(&queue.consumed) == QUEUED_BATCHES)
+            sched_yield();
+        for (size_t i = 0; i < BATCH; i++)
+            queue.batches[batch % QUEUED_BATCHES][i] = touch(malloc(64));
+        store_release(&queue.produced, batch + 1);
+    }
+    pthread_join(consumer, NULL);
+    return count * BATCH;
+}
+
+/* Two buffers, so that each gets in the other's way. Every new page is written to. */
+static size_t growing_realloc(void)
+{
+    char *buffers[2] = {0};
+    size_t count = 0;
+
+    for (size_t old_size = 0, size = 4 * KIB; size < 128 * MIB; old_size = size, size += size / 8) {
+        for (size_t i = 0; i < COUNT_OF(buffers); i++, count++) {
+            buffers[i] = touch(realloc(buffers[i], size));
+            for (size_t offset = old_size; offset < size; offset += 4 * KIB)
+                touch(buffers[i] + offset);
+        }
+    }
+    free(buffers[0]);
+    free(buffers[1]);
+    return count;
+}
+
+static const struct loop {
+    const char *name;
+    size_t (*step)(void); /* returns how many operations it made */
+} loops[] = {
+    {"pairs", pairs},
+    {"random-small", random_small},
+    {"random-medium", random_medium},
+    {"random-large", random_large},
+    {"cross-thread", cross_thread},
+    {"realloc", growing_realloc},
+};
+
+static void print_malloc_library(void)
+{
+    Dl_info info;
+
+    puts(dladdr(dlsym(RTLD_DEFAULT, "malloc"), &info) ? info.dli_fname : "unknown");
+}
+
+int main(int argc, char **argv)
+{
+    for (const struct loop *loop = loops; argc == 2 && loop < loops + COUNT_OF(loops); loop++) {
+        if (strcmp(argv[1], loop->name) != 0)
+            continue;
+        setlinebuf(stdout);
+        print_malloc_library();
+        while (getchar() == '\n') {
+            uint64_t start = clock_ns();
+            size_t count = loop->step();
+
+            printf("%f\n", (double)(clock_ns() - start) / (double)count);
+        }
+        return EXIT_SUCCESS;
+    }
+    fprintf(stderr, "usage: %s NAME, where NAME is one of this file's loops\n", argv[0]);
+    return 2;
+}

@@ -1,0 +1,206 @@
+/* What the heap costs, when it gives memory back, and the settings that change that. */
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "tests/preload/host/support.h"
+
+#define BURST (512 * MIB)
+
+static long page_faults(void)
+{
+    struct rusage usage;
+
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_minflt;
+}
+
+/* Allocates `total` bytes in pieces, or until there is no more, and frees them. Returns how many.
+ */
+static size_t burst(size_t total, size_t piece)
+{
+    void **newest = NULL, **block;
+    size_t size = 0;
+
+    for (; size < total && (block = malloc(piece)); size += piece, newest = block)
+        *(void **)memset(block, 1, piece) = newest;
+    while ((block = newest)) {
+        newest = *block;
+        free(block);
+    }
+    return size;
+}
+
+TEST(freed_pages_are_reused_without_faults, .library_only = true)
+{
+    burst(128 * MIB, 32 * MIB);
+
+    long before = page_faults();
+    for (int step = 0; step < 4; step++)
+        burst(128 * MIB, (32 * MIB) >> step);
+    expect_that(page_faults() - before, <, 32);
+}
+
+TEST(untouched_blocks_cost_nothing)
+{
+    size_t before = resident_bytes();
+
+    for (int round = 0; round < 2; round++) {
+        void *plain = malloc(GIB), *zeroed = calloc(1, GIB);
+
+        expect(plain && zeroed);
+        expect_that(resident_bytes(), <, before + 8 * MIB);
+        free(plain);
+        free(zeroed);
+    }
+}
+
+TEST(a_large_block_grows_without_a_second_copy)
+{
+    size_t before = resident_bytes(), size = 128 * MIB;
+    char *block = filled(size, 'g');
+
+    for (int round = 1; round <= 3; round++) {
+        expect(malloc(MIB));
+        block = realloc(block, size << round);
+        expect(block && is_filled(block, size, 'g'));
+    }
+    expect_that(KIB * status_number("VmHWM:"), <, before + size + size / 2);
+    block = realloc(block, MIB);
+    expect(block && is_filled(block, MIB, 'g'));
+    malloc_trim(0);
+    expect_that(resident_bytes(), <, before + 16 * MIB);
+}
+
+TEST(idle_pages_of_one_kind_pay_for_growth_in_another, .library_only = true)
+{
+    burst(128 * MIB, 1000);
+    burst(128 * MIB, 128 * MIB);
+    expect_that(KIB * status_number("VmHWM:"), <, 160 * MIB);
+}
+
+TEST(malloc_trim_gives_everything_back_at_once, .library_only = true)
+{
+    size_t before = resident_bytes();
+
+    burst(64 * MIB, 100);
+    burst(64 * MIB, MIB);
+    expect_that(resident_bytes(), >, before + 60 * MIB);
+    expect_that(malloc_trim(0), ==, 1);
+    expect_that(malloc_trim(0), ==, 0);
+    expect_that(resident_bytes(), <, before + 6 * MIB);
+}
+
+/* The kernel counts a thread for a moment after it has been joined. */
+static void wait_to_be_alone(int seconds)
+{
+    for (int i = 0; i < 20 * seconds && status_number("Threads:") > 1; i++)
+        usleep(50000);
+    expect_that(status_number("Threads:"), ==, 1);
+}
+
+TEST(a_burst_goes_back_while_the_program_sleeps, .library_only = true)
+{
+    size_t before = resident_bytes();
+
+    burst(BURST, 4000);
+    wait_to_be_alone(60);
+    expect_that(resident_bytes(), <, before + BURST / 10);
+}
+
+static void do_nothing(void)
+{
+}
+
+TEST(there_is_a_thread_only_while_much_is_idle_and_not_after_a_fork, .library_only = true)
+{
+    free(malloc(200 * MIB));
+    expect_that(status_number("Threads:"), ==, 1);
+    free(malloc(BURST));
+    expect_that(status_number("Threads:"), ==, 2);
+    in_child(do_nothing);
+    wait_to_be_alone(1);
+}
+
+TEST(keep_bounds_the_idle_pages, .library_only = true, .environment = "GPUPOOL_HOST_KEEP=32M")
+{
+    size_t before = resident_bytes();
+
+    burst(128 * MIB, 4 * MIB);
+    expect_that(resident_bytes(), >, before + 24 * MIB);
+    expect_that(resident_bytes(), <, before + 40 * MIB);
+}
+
+TEST(keep_all_starts_no_thread, .library_only = true, .environment = "GPUPOOL_HOST_KEEP=all")
+{
+    free(malloc(BURST));
+    expect_that(status_number("Threads:"), ==, 1);
+}
+
+TEST(past_the_limit_malloc_fails_and_the_program_goes_on, .library_only = true,
+     .environment = "GPUPOOL_HOST_LIMIT=64M")
+{
+    char *block = filled(MIB, 'b');
+
+    errno = 0;
+    expect(!malloc(64 * MIB) && errno == ENOMEM);
+    expect(!realloc(opaque(block), 65 * MIB) && is_filled(block, MIB, 'b'));
+    for (size_t piece = 64; piece <= MIB; piece *= 128) {
+        size_t granted = burst(BURST, piece);
+
+        expect_that(granted, >, 60 * MIB);
+        expect_that(granted, <, 64 * MIB);
+    }
+    expect_that(KIB * status_number("VmHWM:"), <, 76 * MIB);
+}
+
+TEST(a_bad_limit_is_named_and_ignored, .library_only = true, .lines = 1,
+     .environment = "GPUPOOL_HOST_LIMIT=64", .says = "GPUPOOL_HOST_LIMIT=64 is ambiguous")
+{
+    expect(malloc(128 * MIB));
+}
+
+static void limit_addresses(void)
+{
+    expect_that(setrlimit(RLIMIT_AS, &(struct rlimit){256 * MIB, 256 * MIB}), ==, 0);
+}
+
+TEST(ulimit_v_can_be_used_up_in_any_size)
+{
+    restart_after(limit_addresses);
+    expect_that(burst(BURST, 100 * MIB), ==, 200 * MIB);
+
+    void *mapping = mmap(NULL, 200 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    expect(mapping != MAP_FAILED && munmap(mapping, 200 * MIB) == 0);
+    expect_that(burst(BURST, 4000), >, 220 * MIB);
+    expect_that(burst(BURST, MIB), >, 220 * MIB);
+    expect_that(burst(BURST, 100 * MIB), ==, 200 * MIB);
+}
+
+TEST(calloc_is_zero_over_locked_pages)
+{
+    char *block = filled(8 * MIB, 'x');
+
+    if (mlock(block + MIB, 32 * KIB) != 0)
+        skip("this process may not lock memory");
+    free(block);
+    malloc_trim(0);
+    block = calloc(8, MIB);
+    expect(block && is_filled(block, 8 * MIB, 0));
+}
+
+#if __GLIBC_PREREQ(2, 33)
+TEST(mallinfo2_counts_what_is_in_use)
+{
+    struct mallinfo2 before = mallinfo2();
+
+    for (int i = 0; i < 1000; i++)
+        expect(malloc(1000));
+    expect(malloc(8 * MIB));
+
+    struct mallinfo2 after = mallinfo2();
+    size_t added = after.uordblks + after.hblkhd - before.uordblks - before.hblkhd;
+    expect_that(added, >=, 8 * MIB + 1000000);
+    expect_that(added, <, 8 * MIB + 1100000);
+    expect_that(after.arena, ==, after.uordblks + after.fordblks);
+}
+#endif

@@ -1,0 +1,18 @@
+HOST_TESTS := $(BUILD)/tests/host/tests
+HOST_FIXTURES := $(patsubst tests/preload/host/libraries/%.c,$(BUILD)/tests/host/lib%.so, \
+    $(wildcard tests/preload/host/libraries/*.c))
+HOST_TEST_OBJECTS := $(patsubst %.c,$(BUILD)/debug/%.o,$(wildcard tests/preload/host/*.c))
+
+.PHONY: check-host
+check-host: $(HOST_TESTS) $(BUILD)/libgpupool.so
+	$^
+
+# The compiler must not reason about the calls under test, or remove them.
+$(HOST_TEST_OBJECTS): LANGUAGE += -fno-builtin
+
+$(HOST_TESTS): $(HOST_TEST_OBJECTS) $(BUILD)/debug/tests/preload/harness.o $(HOST_FIXTURES)
+	$(COMPILE) $(LDFLAGS) -o $@ $(filter %.o,$^) -L$(@D) -Wl,-rpath,'$$ORIGIN' -learly -ldl
+
+$(BUILD)/tests/host/lib%.so: tests/preload/host/libraries/%.c
+	@mkdir -p $(@D)
+	$(COMPILE) $(LDFLAGS) -fno-builtin -fPIC -shared -o $@ $<

@@ -1,0 +1,97 @@
+#include "tests/preload/host/support.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <sys/wait.h>
+
+static char **arguments;
+
+/* glibc gives constructors the arguments of main. */
+__attribute__((constructor)) static void note_arguments(int count, char **values)
+{
+    (void)count;
+    arguments = values;
+}
+
+/* The library's blocks have no header, so their usable sizes differ from glibc's. */
+void prove_library_was_used(void)
+{
+    expect(is_in_library(dlsym(RTLD_DEFAULT, "posix_memalign")));
+    if (!getenv("GPUPOOL_POOL") && !getenv("TEST_RIVAL_IS_FIRST"))
+        expect_that(malloc_usable_size(malloc(1)), ==, 16);
+}
+
+size_t opaque_size(size_t size)
+{
+    return size;
+}
+
+void *opaque(void *pointer)
+{
+    return pointer;
+}
+
+char *filled(size_t size, int byte)
+{
+    char *block = malloc(size);
+
+    expect(block);
+    return memset(block, byte, size);
+}
+
+bool is_filled(const void *block, size_t size, int byte)
+{
+    const char *bytes = block;
+
+    return !size || (*bytes == (char)byte && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
+size_t status_number(const char *label)
+{
+    char text[4096] = "";
+    FILE *file = fopen("/proc/self/status", "r");
+
+    expect(file && fread(text, 1, sizeof(text) - 1, file));
+    fclose(file);
+
+    const char *line = strstr(text, label);
+    expect(line);
+    return strtoul(line + strlen(label), NULL, 10);
+}
+
+size_t resident_bytes(void)
+{
+    return KIB * status_number("VmRSS:");
+}
+
+pthread_t start_thread(void *(*run)(void *), void *argument)
+{
+    pthread_t thread;
+
+    expect_that(pthread_create(&thread, NULL, run, argument), ==, 0);
+    return thread;
+}
+
+void in_child(void (*child)(void))
+{
+    pid_t pid = fork();
+    int status;
+
+    if (pid == 0) {
+        alarm(60);
+        child();
+        _exit(EXIT_SUCCESS);
+    }
+    expect(pid > 0 && waitpid(pid, &status, 0) == pid);
+    expect_that(status, ==, 0);
+}
+
+void restart_after(void (*prepare)(void))
+{
+    if (getenv("TEST_RESTARTED"))
+        return;
+    prepare();
+    setenv("TEST_RESTARTED", "1", 1);
+    execv(arguments[0], arguments);
+    fail_at(__FILE__, __LINE__, "to restart");
+}

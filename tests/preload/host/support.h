@@ -1,0 +1,39 @@
+/* What the host heap's tests share. */
+#ifndef TESTS_PRELOAD_HOST_SUPPORT_H
+#define TESTS_PRELOAD_HOST_SUPPORT_H
+
+#include <errno.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/size.h"
+#include "tests/preload/harness.h"
+
+/* glibc's own malloc, which no preloaded library replaces. */
+void *__libc_malloc(size_t size);
+
+/* Hide a value from the compiler, which would warn of what a test does on purpose. */
+size_t opaque_size(size_t size);
+void *opaque(void *pointer);
+
+/* A block with every byte set to `byte`. */
+char *filled(size_t size, int byte);
+bool is_filled(const void *block, size_t size, int byte);
+
+/* A figure from /proc/self/status, such as "Threads:". */
+size_t status_number(const char *label);
+size_t resident_bytes(void);
+
+pthread_t start_thread(void *(*run)(void *), void *argument);
+
+/* Runs `child` in a forked process, which must exit cleanly. */
+void in_child(void (*child)(void));
+
+/* Starts the running test again in this process, and returns there. Before that, `prepare` can
+ * change what a process starts with. */
+void restart_after(void (*prepare)(void));
+
+#endif

@@ -1,0 +1,285 @@
+/* The host heap, called directly. Each test has a process, and so a fresh heap, to itself. */
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/clock.h"
+#include "pool/host/arena.h"
+#include "pool/host/heap.h"
+#include "pool/host/slabs.h"
+#include "tests/unit/unit.h"
+
+static struct cache no_cache;
+
+static void configure(struct sizing_options options, struct pages_hooks hooks)
+{
+    if (!options.limit.bytes)
+        options.limit.bytes = LIMIT_NONE;
+    pages_configure(&options, hooks);
+}
+
+static char *allocate(size_t size)
+{
+    char *block = heap_allocate(&no_cache, size, 1, false);
+
+    ck_assert_ptr_nonnull(block);
+    return block;
+}
+
+static void release(void *block)
+{
+    heap_free(&no_cache, block);
+}
+
+static void require_empty(void)
+{
+    require_no_fault(heap_check());
+    heap_trim(&no_cache, 0);
+    require_no_fault(heap_check());
+
+    struct pages_usage usage = pages_usage();
+    ck_assert_uint_eq(usage.used + usage.idle + usage.mapped + slabs_free_bytes(), 0);
+}
+
+UNIT_TEST(each_size_gets_the_smallest_class_that_holds_it)
+{
+    ck_assert_uint_eq(class_of(0), 1);
+    ck_assert_uint_eq(class_of(CLASS_LARGEST), CLASSES - 1);
+    for (size_t size = 1; size <= CLASS_LARGEST; size++) {
+        unsigned found = class_of(size);
+
+        require(class_size(found) >= size && class_size(found - 1) < size);
+        require(class_size(found) % (size & -size) == 0);
+    }
+}
+
+UNIT_TEST(a_cache_takes_only_the_start_of_a_live_block)
+{
+    struct cache *cache = cache_create();
+
+    for (unsigned size_class = 1; size_class < CLASSES; size_class++) {
+        size_t size = size_min(class_size(size_class), CLASS_LARGEST);
+        char *first = allocate(size), *second = allocate(size);
+
+        for (size_t offset = 1; offset < size; offset++)
+            require(!cache_push(cache, second + offset));
+        require(!cache_push(&no_cache, second));
+        require(cache_push(cache, first) && cache_push(cache, second));
+        require(!cache_push(cache, first));
+    }
+    require(!cache_push(cache, NULL) && !cache_push(cache, &cache) && !heap_owns(&cache));
+    cache_destroy(cache);
+    require_empty();
+}
+
+struct held {
+    char *block;
+    size_t size;
+    char byte;
+};
+
+/* At least a byte in every page, which keeps large blocks quick to check. */
+static void stamp(const struct held *held)
+{
+    for (size_t i = 0; i < held->size; i += 1 + i / 4 % ARCH_PAGE)
+        held->block[i] = held->byte;
+}
+
+static void require_stamp(const char *block, size_t size, char byte)
+{
+    for (size_t i = 0; i < size; i += 1 + i / 4 % ARCH_PAGE)
+        require(block[i] == byte);
+}
+
+static void take_random_step(struct cache *cache, struct held *held, uint64_t *random)
+{
+    size_t size = random_size(random, 21);
+
+    require_stamp(held->block, held->size, held->byte);
+    if (!held->block) {
+        size_t alignment = (size_t)1 << random_below(random, random_below(random, 8) ? 7 : 23);
+        bool is_zeroed = random_below(random, 2);
+
+        held->block = heap_allocate(cache, size, alignment, is_zeroed);
+        require(held->block && (uintptr_t)held->block % size_max(alignment, HEAP_ALIGNMENT) == 0);
+        require_stamp(held->block, is_zeroed ? size : 0, 0);
+    } else if (random_below(random, 2)) {
+        held->block = heap_reallocate(cache, held->block, size);
+        require(held->block);
+        require_stamp(held->block, size_min(size, held->size), held->byte);
+    } else {
+        heap_free(cache, held->block);
+        *held = (struct held){0};
+        return;
+    }
+    require(heap_owns(held->block) && heap_size(held->block) >= size);
+    held->size = size;
+    held->byte = (char)(random_next(random) | 1);
+    stamp(held);
+}
+
+UNIT_LOOP_TEST(random_calls_keep_contents_and_the_whole_heap_valid, 4)
+{
+    static const struct sizing_options settings[] = {
+        {.keep = KEEP_AUTO}, {.keep = KEEP_ALL}, {.keep = MIB}, {.reallocate = MIB}};
+    struct cache *caches[] = {cache_create(), cache_create(), &no_cache};
+    struct held held[300] = {0};
+    uint64_t random = (uint64_t)_i;
+
+    configure(settings[_i], (struct pages_hooks){0});
+    for (int step = 1; step <= 12000; step++) {
+        struct cache *cache = caches[random_below(&random, COUNT_OF(caches))];
+
+        take_random_step(cache, &held[random_below(&random, COUNT_OF(held))], &random);
+        if (step % 2500 == 0)
+            heap_trim(cache, random_size(&random, 24));
+        if (step % 50 == 0)
+            require_no_fault(heap_check());
+    }
+    for (size_t i = 0; i < COUNT_OF(held); i++)
+        if (held[i].block)
+            release(held[i].block);
+    cache_destroy(caches[0]);
+    cache_destroy(caches[1]);
+    require_empty();
+}
+
+UNIT_TEST(the_validity_check_sees_damage)
+{
+    release(allocate(MIB));
+    page_heap.used++;
+    ck_assert_pstr_eq(heap_check(), "the count of used bytes is wrong");
+    page_heap.used--;
+    list_remove(page_heap.idle.next);
+    ck_assert_pstr_eq(heap_check(), "an idle span is missing from the idle list");
+}
+
+UNIT_TEST(a_large_block_is_exact_and_takes_the_best_fit)
+{
+    char *wide = allocate(3 * MIB), *wall = allocate(TILE), *narrow = allocate(MIB + 1);
+
+    allocate(TILE);
+    ck_assert_ptr_eq(wall, wide + 3 * MIB);
+    ck_assert_uint_eq(heap_size(narrow), MIB + ARCH_PAGE);
+    release(narrow);
+    release(wide);
+    ck_assert_ptr_eq(allocate(MIB), narrow);
+}
+
+UNIT_TEST(growth_builds_on_the_idle_pages_at_the_end)
+{
+    char *block = allocate(10 * MIB);
+
+    release(block);
+    ck_assert_ptr_eq(allocate(100 * MIB), block);
+    ck_assert_ptr_eq(heap_reallocate(&no_cache, block, 200 * MIB), block);
+    ck_assert_uint_eq(pages_usage().idle, 0);
+    release(block);
+    require_empty();
+}
+
+UNIT_TEST(an_arena_goes_on_past_a_mapping_in_its_way)
+{
+    char *first = allocate(ARCH_HUGE_PAGE), *end = first + ARCH_HUGE_PAGE;
+    char *obstacle = mmap(end, ARCH_PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *second = allocate(8 * MIB);
+
+    ck_assert_ptr_eq(obstacle, end);
+    ck_assert(!heap_owns(obstacle) && heap_owns(second));
+    release(memset(second, 1, 8 * MIB));
+    release(first);
+    require_empty();
+    ck_assert_int_eq(*obstacle, 0);
+}
+
+UNIT_TEST(a_huge_block_that_cannot_grow_in_place_is_remapped)
+{
+    struct held held = {allocate(40 * MIB), 40 * MIB, 'h'};
+    char *wall = allocate(TILE);
+
+    stamp(&held);
+    for (size_t size = 50 * MIB; size < 400 * MIB; size *= 2) {
+        held.block = heap_reallocate(&no_cache, held.block, size);
+        require_stamp(held.block, held.size, held.byte);
+        ck_assert_uint_eq(pages_usage().direct, size);
+        require_no_fault(heap_check());
+    }
+    ck_assert_ptr_eq(heap_reallocate(&no_cache, held.block, 4 * MIB), held.block);
+    ck_assert_uint_eq(pages_usage().direct, 4 * MIB);
+    require_stamp(heap_allocate(&no_cache, 40 * MIB, 1, true), 40 * MIB, 0);
+    release(wall);
+    require_no_fault(heap_check());
+}
+
+UNIT_TEST(only_pages_idle_for_a_whole_period_go_back)
+{
+    uint64_t now = clock_ns();
+
+    release(allocate(200 * MIB));
+    pages_sweep(now);
+    ck_assert_uint_eq(pages_usage().idle, 200 * MIB);
+
+    release(allocate(80 * MIB));
+    pages_sweep(now + PAGES_SWEEP_PERIOD_NS - 1);
+    ck_assert_uint_eq(pages_usage().idle, 200 * MIB);
+    pages_sweep(now + PAGES_SWEEP_PERIOD_NS);
+    ck_assert_uint_eq(pages_usage().idle, (80 + 16) * MIB);
+    ck_assert_uint_eq(pages_sweep(now + 2 * PAGES_SWEEP_PERIOD_NS), 0);
+    ck_assert_uint_eq(pages_usage().idle, 16 * MIB);
+    require_empty();
+}
+
+UNIT_TEST(chunks_have_the_sizes_chosen_and_larger_requests_are_direct)
+{
+    configure(
+        (struct sizing_options){.initial = 100 * MIB, .reallocate = 50 * MIB, .keep = KEEP_AUTO},
+        (struct pages_hooks){0});
+
+    char *first = allocate(80 * MIB);
+    ck_assert_uint_eq(pages_usage().mapped, 100 * MIB);
+    char *second = allocate(30 * MIB);
+    ck_assert_uint_eq(pages_usage().mapped, 150 * MIB);
+    char *direct = allocate(102 * MIB);
+    ck_assert_uint_eq(pages_usage().direct, 102 * MIB);
+
+    release(direct);
+    release(second);
+    release(first);
+    ck_assert_uint_eq(pages_usage().mapped, 150 * MIB);
+    ck_assert_uint_eq(pages_sweepable(), 0);
+    require_empty();
+
+    allocate(MIB);
+    ck_assert_uint_eq(pages_usage().mapped, 50 * MIB);
+}
+
+static size_t last_held;
+static bool exempt;
+
+static void note_held(size_t bytes)
+{
+    last_held = bytes;
+}
+
+static bool is_exempt(void)
+{
+    return exempt;
+}
+
+UNIT_TEST(the_limit_covers_idle_pages_and_spares_an_exempt_thread)
+{
+    configure((struct sizing_options){.limit.bytes = 10 * MIB, .keep = KEEP_ALL},
+              (struct pages_hooks){note_held, is_exempt});
+
+    char *hole = allocate(4 * MIB);
+    allocate(MIB);
+    release(hole);
+    ck_assert_uint_eq(last_held, 5 * MIB);
+    allocate(9 * MIB);
+    ck_assert_uint_eq(last_held, 10 * MIB);
+    ck_assert_ptr_null(heap_allocate(&no_cache, 1, 1, false));
+
+    exempt = true;
+    allocate(MIB);
+    ck_assert_uint_eq(last_held, 11 * MIB);
+    require_no_fault(heap_check());
+}

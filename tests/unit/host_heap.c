@@ -66,7 +66,7 @@ UNIT_TEST(a_cache_takes_only_the_start_of_a_live_block)
         require(cache_push(cache, first) && cache_push(cache, second));
         require(!cache_push(cache, first));
     }
-    require(!cache_push(cache, NULL) && !cache_push(cache, &cache) && !heap_owns(&cache));
+    require(!cache_push(cache, NULL) && !cache_push(cache, &no_cache) && !heap_owns(&no_cache));
     cache_destroy(cache);
     require_empty();
 }

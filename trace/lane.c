@@ -63,15 +63,34 @@ FAST_PATH uint64_t advance(struct lane *lane, uint64_t time)
     return time;
 }
 
+bool lane_is_clear(struct lane *lane, struct occasion *occasion)
+{
+    if (!occasion->stream)
+        occasion->stream = &lane->ring.no_stream;
+    occasion->is_clear = occasion->time < lane->span_end &&
+                         occasion->time > lane->totals->last_time &&
+                         ring_has_room(occasion->stream);
+    return occasion->is_clear;
+}
+
 /* Writes `event` to the ring, and returns it, after settling the occasion's time and stream. */
 FAST_PATH struct file_event record(struct lane *lane, struct occasion *occasion,
                                    struct file_event event)
 {
-    event.time = occasion->time = advance(lane, occasion->time);
+    bool has_room = true;
+
+    if (occasion->is_clear) {
+        lane->totals->last_time = occasion->time;
+    } else {
+        occasion->time = advance(lane, occasion->time);
+        occasion->stream = ring_stream(&lane->ring, occasion->stream, occasion->time);
+        has_room = ring_has_room(occasion->stream) || ring_turn_page(&lane->ring, occasion->stream);
+    }
+    event.time = occasion->time;
     event.site = occasion->site;
     event.thread = occasion->thread;
-    occasion->stream = ring_stream(&lane->ring, occasion->stream, event.time);
-    ring_append(&lane->ring, occasion->stream, event);
+    if (has_room)
+        ring_append(occasion->stream, event);
     return event;
 }
 
@@ -98,11 +117,13 @@ __attribute__((noinline)) static bool add_spare_entry(struct lane *lane)
     return true;
 }
 
+FAST_PATH bool has_spare_entry(struct lane *lane)
+{
+    return likely(lane->spare != NO_TAG) || add_spare_entry(lane);
+}
+
 FAST_PATH uint32_t add_entry(struct lane *lane, struct file_event event, uint32_t stream)
 {
-    if (unlikely(lane->spare == NO_TAG) && !add_spare_entry(lane))
-        return NO_TAG;
-
     uint32_t tag = lane->spare;
     struct file_block *entry = entry_of(lane, tag);
     lane->spare = entry->link;
@@ -157,8 +178,9 @@ static void set_reserved(struct lane *lane, size_t bytes)
 FAST_PATH uint32_t allocate(struct lane *lane, struct occasion occasion,
                             const struct trace_block *block)
 {
+    bool has_entry = has_spare_entry(lane);
     struct file_event event = record(lane, &occasion, block_event(EVENT_ALLOCATE, block));
-    uint32_t tag = add_entry(lane, event, occasion.stream->index);
+    uint32_t tag = has_entry ? add_entry(lane, event, occasion.stream->index) : NO_TAG;
     struct file_stream *stream = occasion.stream->record;
     struct file_lane *totals = lane->totals;
 
@@ -243,7 +265,9 @@ void lane_grow(struct lane *lane, struct occasion occasion, uintptr_t address, s
 {
     struct file_event event = {.type = EVENT_GROW, .address = address, .size = size};
 
-    keep_tag(lane, address, add_entry(lane, record(lane, &occasion, event), 0));
+    event = record(lane, &occasion, event);
+    if (has_spare_entry(lane))
+        keep_tag(lane, address, add_entry(lane, event, 0));
     lane->totals->chunks_got++;
     set_reserved(lane, lane->totals->reserved_bytes + size);
 }

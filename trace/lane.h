@@ -33,10 +33,16 @@ struct occasion {
     struct trace_stream *stream;
     uint32_t site;
     uint16_t thread;
+    bool is_clear; /* set only by lane_is_clear */
 };
 
 /* `lane` is all zeroes, but for streams opened on its ring. False if out of memory. */
 bool lane_start(struct lane *lane, struct store *store, uint32_t number);
+
+/* True if the lane has started, and an event needs no new page, span or stream record. The occasion
+ * is then good for one call, which, inlined under this test, compiles to code that calls nothing.
+ */
+bool lane_is_clear(struct lane *lane, struct occasion *occasion);
 
 /* These are as in trace/recorder.h. */
 uint32_t lane_allocate(struct lane *lane, struct occasion occasion,

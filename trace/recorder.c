@@ -54,7 +54,7 @@ FAST_PATH struct occasion occasion(struct trace_stream *stream, uint32_t site)
 {
     while (unlikely(!thread_number))
         thread_number = __atomic_add_fetch(&thread_count, 1, __ATOMIC_RELAXED);
-    return (struct occasion){now(), stream, site, thread_number};
+    return (struct occasion){now(), stream, site, thread_number, false};
 }
 
 /* This and the next need host_lock. */
@@ -129,17 +129,50 @@ void trace_stream_close(int lane, struct trace_stream *stream)
         ring_close_stream(&lanes[lane].ring, stream, lanes[lane].totals ? now() : 0);
 }
 
+__attribute__((noinline)) static uint32_t allocate_slowly(int lane, struct trace_stream *stream,
+                                                          const struct trace_block *block,
+                                                          uint32_t site)
+{
+    return is_ready(lane) ? lane_allocate(&lanes[lane], occasion(stream, site), block) : NO_TAG;
+}
+
+__attribute__((noinline)) static void free_slowly(int lane, struct trace_stream *stream,
+                                                  const struct trace_block *block, uint32_t tag)
+{
+    if (is_ready(lane))
+        lane_free(&lanes[lane], occasion(stream, 0), block, tag);
+}
+
+/* Keeps the compiler from working the address out again at each use. */
+FAST_PATH struct lane *lane_at(int lane)
+{
+    struct lane *address = &lanes[lane];
+
+    __asm__("" : "+r"(address));
+    return address;
+}
+
 __attribute__((flatten)) uint32_t trace_allocate(int lane, struct trace_stream *stream,
                                                  const struct trace_block *block, uint32_t site)
 {
-    return is_ready(lane) ? lane_allocate(&lanes[lane], occasion(stream, site), block) : NO_TAG;
+    struct occasion call = {now(), stream, site, thread_number, false};
+    struct lane *own = lane_at(lane);
+
+    if (likely(call.thread && lane_is_clear(own, &call) && own->spare != NO_TAG))
+        return lane_allocate(own, call, block);
+    return allocate_slowly(lane, stream, block, site);
 }
 
 __attribute__((flatten)) void trace_free(int lane, struct trace_stream *stream,
                                          const struct trace_block *block, uint32_t tag)
 {
-    if (is_ready(lane))
-        lane_free(&lanes[lane], occasion(stream, 0), block, tag);
+    struct occasion call = {now(), stream, 0, thread_number, false};
+    struct lane *own = lane_at(lane);
+
+    if (likely(call.thread && lane_is_clear(own, &call)))
+        lane_free(own, call, block, tag);
+    else
+        free_slowly(lane, stream, block, tag);
 }
 
 void trace_grow(int lane, uintptr_t address, size_t size)

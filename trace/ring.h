@@ -64,13 +64,14 @@ static inline struct file_stream *ring_stream_record(const struct ring *ring, ui
 /* Gives `stream` an empty page. If the ring has none at all, counts an event as lost instead. */
 bool ring_turn_page(struct ring *ring, struct trace_stream *stream);
 
-/* `stream` comes from ring_stream. */
-FAST_PATH void ring_append(struct ring *ring, struct trace_stream *stream, struct file_event event)
+FAST_PATH bool ring_has_room(const struct trace_stream *stream)
 {
-    if (unlikely(!stream->page || stream->page->count >= PAGE_EVENTS) &&
-        !ring_turn_page(ring, stream))
-        return;
+    return likely(stream->page && stream->page->count < PAGE_EVENTS);
+}
 
+/* `stream` has room. */
+FAST_PATH void ring_append(struct trace_stream *stream, struct file_event event)
+{
     struct file_page *page = stream->page;
     uint32_t count = page->count;
     page->events[count] = event;

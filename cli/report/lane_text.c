@@ -179,7 +179,7 @@ static struct phrase name_stream(const struct file_stream *stream)
     return name;
 }
 
-#define STREAM_ROW "  %10s %10s %15s  %s\n"
+#define STREAM_ROW "  %10s %10s %11s %11s  %s\n"
 
 static void print_streams(const struct recorded_lane *lane)
 {
@@ -187,13 +187,14 @@ static void print_streams(const struct recorded_lane *lane)
     struct file_stream *streams = streams_in_use(lane, &count);
 
     if (count > 1 || (count && streams->kind != STREAM_KIND_NONE)) {
-        printf("\n" STREAM_ROW, "own peak", "still live", "allocations", "stream");
+        printf("\n" STREAM_ROW, "own peak", "still live", "allocations", "frees", "stream");
         for (size_t i = 0; i < size_min(count, MOST_ROWS); i++)
             printf(STREAM_ROW, size_format(streams[i].peak_live_bytes).text,
                    size_format(streams[i].live_bytes).text,
-                   phrase_for_number(streams[i].allocations).text, name_stream(&streams[i]).text);
+                   phrase_for_number(streams[i].allocations).text,
+                   phrase_for_number(streams[i].frees).text, name_stream(&streams[i]).text);
         if (count > MOST_ROWS)
-            printf(STREAM_ROW, "", "", "",
+            printf(STREAM_ROW, "", "", "", "",
                    phrase_for_count(count - MOST_ROWS, "other stream").text);
     }
     free(streams);

@@ -72,7 +72,8 @@ void pages_configure(const struct sizing_options *options, struct pages_hooks ho
     page_heap.hooks = hooks;
     page_heap.limit =
         limit_bytes(options->limit, options->limit.share > 0 ? ram_measure("").total : 0);
-    page_heap.largest_pooled = sizing_largest_pooled(options, available());
+    page_heap.largest_pooled =
+        size_max(sizing_largest_pooled(options, available()), ARCH_HUGE_PAGE);
     if (!sizing_is_set(options) && kernel_limits_addresses())
         page_heap.largest_pooled = LARGEST_POOLED_IF_RATIONED;
     page_heap_unlock();

@@ -15,6 +15,11 @@ static uint32_t capacity_of(unsigned size_class)
                               MOST_SLOTS);
 }
 
+static unsigned depth(const struct stack *stack)
+{
+    return (unsigned)(stack->top - stack->bottom);
+}
+
 static size_t cache_size(void)
 {
     size_t slots = 0;
@@ -36,8 +41,9 @@ struct cache *cache_create(void)
     void **slots = cache->slots;
     cache->stacks[0] = (struct stack){0};
     for (unsigned size_class = 1; size_class < CLASSES; size_class++) {
-        cache->stacks[size_class] = (struct stack){.capacity = capacity_of(size_class),
-                                                   .blocks = slots,
+        cache->stacks[size_class] = (struct stack){.top = slots,
+                                                   .bottom = slots,
+                                                   .ceiling = slots + capacity_of(size_class),
                                                    .reciprocal = class_reciprocal(size_class)};
         slots += capacity_of(size_class);
     }
@@ -58,15 +64,15 @@ void *cache_refill_and_pop(struct cache *cache, unsigned size_class)
 {
     struct stack *stack = &cache->stacks[size_class];
     void *batch[MOST_SLOTS / 2], **end = batch + COUNT_OF(batch);
-    unsigned count = slabs_take(size_class, end, (unsigned)size_max(stack->capacity / 2, 1));
+    unsigned count = slabs_take(
+        size_class, end, (unsigned)size_max((size_t)(stack->ceiling - stack->bottom) / 2, 1));
 
     if (unlikely(!count))
         return NULL;
-    if (unlikely(stack->count)) {
+    if (unlikely(depth(stack))) {
         slabs_give(size_class, end - count, count - 1);
     } else if (count > 1) {
-        stack->count = count - 1;
-        memcpy(stack->blocks, end - count, stack->count * sizeof(void *));
+        stack->top = mempcpy(stack->bottom, end - count, (count - 1) * sizeof(void *));
     }
     return set_mark(end[-1], false);
 }
@@ -76,9 +82,9 @@ static void spill(struct stack *stack, unsigned size_class, unsigned count)
 {
     void *oldest[MOST_SLOTS];
 
-    stack->count -= count;
-    memcpy(oldest, stack->blocks, count * sizeof(void *));
-    memmove(stack->blocks, stack->blocks + count, stack->count * sizeof(void *));
+    stack->top -= count;
+    memcpy(oldest, stack->bottom, count * sizeof(void *));
+    memmove(stack->bottom, stack->bottom + count, depth(stack) * sizeof(void *));
     slabs_give(size_class, oldest, count);
 }
 
@@ -86,8 +92,8 @@ void cache_spill_and_push(struct cache *cache, unsigned size_class, void *block)
 {
     struct stack *stack = &cache->stacks[size_class];
 
-    if (likely(stack->capacity))
-        spill(stack, size_class, (stack->count + 1) / 2);
+    if (likely(stack->bottom))
+        spill(stack, size_class, (depth(stack) + 1) / 2);
     if (unlikely(!cache_push(cache, block))) {
         set_mark(block, true);
         slabs_give(size_class, &block, 1);
@@ -98,7 +104,7 @@ void cache_flush(struct cache *cache)
 {
     for (unsigned size_class = 1; size_class < CLASSES; size_class++)
         if (cache_has(cache, size_class))
-            spill(&cache->stacks[size_class], size_class, cache->stacks[size_class].count);
+            spill(&cache->stacks[size_class], size_class, depth(&cache->stacks[size_class]));
 }
 
 size_t cache_bytes(const struct cache *cache)
@@ -106,6 +112,6 @@ size_t cache_bytes(const struct cache *cache)
     size_t bytes = 0;
 
     for (unsigned size_class = 1; size_class < CLASSES; size_class++)
-        bytes += cache->stacks[size_class].count * class_size(size_class);
+        bytes += depth(&cache->stacks[size_class]) * class_size(size_class);
     return bytes;
 }

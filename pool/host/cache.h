@@ -9,9 +9,8 @@
 #include "pool/host/classes.h"
 
 struct stack {
-    _Alignas(32) uint32_t count;
-    uint32_t capacity;
-    void **blocks;
+    _Alignas(32) void **top; /* just above the newest block */
+    void **bottom, **ceiling;
     uint64_t reciprocal; /* of the class's size */
 };
 
@@ -45,14 +44,12 @@ FAST_PATH void *set_mark(void *block, bool is_freed)
 
 FAST_PATH bool cache_has(const struct cache *cache, unsigned size_class)
 {
-    return cache->stacks[size_class].count != 0;
+    return cache->stacks[size_class].top != cache->stacks[size_class].bottom;
 }
 
 FAST_PATH void *cache_pop(struct cache *cache, unsigned size_class)
 {
-    struct stack *stack = &cache->stacks[size_class];
-
-    return set_mark(stack->blocks[--stack->count], false);
+    return set_mark(*--cache->stacks[size_class].top, false);
 }
 
 /* Takes any pointer at all. False unless it is a live small block, and there was room for it. */
@@ -60,14 +57,14 @@ FAST_PATH bool cache_push(struct cache *cache, void *block)
 {
     uint32_t tag = atlas_tag((uintptr_t)block);
     struct stack *stack = &cache->stacks[tag_class(tag)];
-    uint32_t count = stack->count;
+    void **top = stack->top;
 
-    if (unlikely(count == stack->capacity) ||
+    if (unlikely(top == stack->ceiling) ||
         unlikely(tag_offset(tag, (uintptr_t)block) * stack->reciprocal >= stack->reciprocal) ||
         unlikely(is_marked(block)))
         return false;
-    stack->blocks[count] = block;
-    stack->count = count + 1;
+    stack->top = top + 1;
+    *top = block;
     set_mark(block, true);
     return true;
 }

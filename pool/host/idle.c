@@ -122,6 +122,7 @@ static size_t detach_clean_end(struct chunk *chunk)
     }
     atlas_disown(start, size);
     arena->mapped -= size;
+    page_heap.sized = size_min(page_heap.sized, page_heap.arenas[ARENA_LARGE].mapped);
     if (!block_spans_chunk(end)) {
         buddy_shorten_chunk(&page_heap.buddy, end);
         return size;
@@ -185,7 +186,7 @@ SLOW_PATH static void sweep(uint64_t now)
     if (now < page_heap.period_end)
         return;
 
-    size_t needed = idle_bytes() - page_heap.least_idle;
+    size_t needed = size_excess(idle_bytes(), page_heap.least_idle);
     size_t unneeded = size_excess(pages_sweepable(), needed);
 
     page_heap.period_end = now + PAGES_SWEEP_PERIOD_NS;

@@ -1,5 +1,6 @@
 /* The malloc family, with glibc's answers to the cases that the standard leaves open. Each function
- * tries the thread's cache, and otherwise takes one of three general paths. */
+ * tries the thread's cache, and otherwise takes one of three general paths. glibc's
+ * reallocarray calls realloc, and so is left alone. */
 #include <errno.h>
 #include <gnu/libc-version.h>
 #include <stdlib.h>
@@ -134,21 +135,23 @@ HOT_EXPORT void free(void *block)
         release(block, CALLER);
 }
 
+/* An allocator ahead of us may lack these three, and they must reach its free. */
+EXPORT void cfree(void *block)
+{
+    if (unlikely(!cache_push(fast_cache, block)))
+        next_allocator()->first_free(block);
+}
+
 EXPORT void free_sized(void *block, size_t size)
 {
     (void)size;
-    free(block);
+    cfree(block);
 }
 
 EXPORT void free_aligned_sized(void *block, size_t alignment, size_t size)
 {
     (void)alignment, (void)size;
-    free(block);
-}
-
-EXPORT void cfree(void *block)
-{
-    free(block);
+    cfree(block);
 }
 
 HOT_EXPORT void *calloc(size_t count, size_t size)
@@ -169,13 +172,6 @@ HOT_EXPORT void *calloc(size_t count, size_t size)
 
 HOT_EXPORT void *realloc(void *block, size_t size)
 {
-    return block ? reallocate(block, size, CALLER) : allocate_plain(size, CALLER);
-}
-
-EXPORT void *reallocarray(void *block, size_t count, size_t size)
-{
-    if (__builtin_mul_overflow(count, size, &size))
-        return refuse(ENOMEM);
     return block ? reallocate(block, size, CALLER) : allocate_plain(size, CALLER);
 }
 

@@ -24,6 +24,8 @@ const struct next_allocator *next_allocator(void)
         LOOK_UP(free);
         LOOK_UP(malloc_usable_size);
         LOOK_UP(malloc_trim);
+        store_relaxed(&next.first_malloc, dlsym(RTLD_DEFAULT, "malloc"));
+        store_relaxed(&next.first_free, dlsym(RTLD_DEFAULT, "free"));
         store_release(&is_known, true);
         errno = saved_errno;
     }

@@ -13,6 +13,10 @@ struct next_allocator {
     void (*free)(void *block);
     size_t (*malloc_usable_size)(void *block);
     int (*malloc_trim)(size_t keep);
+
+    /* What the program's own calls reach: ours, unless another allocator is ahead of us. */
+    void *(*first_malloc)(size_t size);
+    void (*first_free)(void *block);
 };
 
 /* The first call looks the functions up, which may allocate. */

@@ -96,22 +96,30 @@ struct cache *cache_for_freeing(void)
     return ++uncached_frees < FREES_WORTH_A_CACHE ? &no_cache : start_cache();
 }
 
-/* A program with an allocator of its own chose that; two in LD_PRELOAD is likely a mistake. */
-static void mention_if_shadowed(void)
+/* What comes first may be only a wrapper, or a program's own stub for our malloc. */
+static bool is_shadowed(const struct next_allocator *next)
 {
-    void *(*first_malloc)(size_t) = dlsym(RTLD_DEFAULT, "malloc");
-    void (*first_free)(void *) = dlsym(RTLD_DEFAULT, "free");
+    if (next->first_malloc == malloc)
+        return false;
+
+    void *block = next->first_malloc(1);
+    bool is_foreign = block && !heap_owns(block);
+    next->first_free(block);
+    return is_foreign;
+}
+
+/* Calls that the other allocator doesn't define still reach us, and its free would choke on our
+ * blocks. A program with an allocator of its own chose that; two in LD_PRELOAD is likely a slip. */
+static void stand_aside(const struct next_allocator *next)
+{
     const char *preloaded = getenv("LD_PRELOAD");
     Dl_info first;
 
-    if (first_malloc == malloc || !first_malloc || !first_free || !preloaded)
-        return;
-
-    /* It may be only a wrapper, or a program's own stub for ours. */
-    void *block = first_malloc(1);
-    bool is_shadowed = !heap_owns(block);
-    first_free(block);
-    if (!is_shadowed || !dladdr(first_malloc, &first))
+    fast_cache = own_cache = &no_cache;
+    has_exit_key = false;
+    store_release(&host_route.smallest_traced, SIZE_MAX);
+    store_release(&host_route.is_forwarded, true);
+    if (!preloaded || !dladdr(next->first_malloc, &first))
         return;
 
     const char *name = basename(first.dli_fname);
@@ -127,9 +135,10 @@ __attribute__((constructor)) static void start_host(void)
     int saved_errno = errno;
 
     settle();
-    next_allocator();
     host_watch_forks();
-    if (!host_route.is_forwarded)
-        mention_if_shadowed();
+
+    const struct next_allocator *next = next_allocator();
+    if (!host_route.is_forwarded && is_shadowed(next))
+        stand_aside(next);
     errno = saved_errno;
 }

@@ -92,7 +92,7 @@ static void require_stamp(const char *block, size_t size, char byte)
 
 static void take_random_step(struct cache *cache, struct held *held, uint64_t *random)
 {
-    size_t size = random_size(random, 21);
+    size_t size = random_size(random, 22);
 
     require_stamp(held->block, held->size, held->byte);
     if (!held->block) {
@@ -249,7 +249,7 @@ UNIT_TEST(chunks_have_the_sizes_chosen_and_larger_requests_are_direct)
     require_empty();
 
     allocate(MIB);
-    ck_assert_uint_eq(pages_usage().mapped, 50 * MIB);
+    ck_assert_uint_eq(pages_usage().mapped, 100 * MIB);
 }
 
 static size_t last_held;

@@ -45,6 +45,7 @@ WORKLOADS = [
     Workload("random-large"),
     Workload("cross-thread", cores=2),
     Workload("realloc", rounds=5, warm_up=1),
+    Workload("start-up"),
 ]
 
 

@@ -4,9 +4,12 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/size.h"
@@ -124,6 +127,20 @@ static size_t growing_realloc(void)
     return count;
 }
 
+/* The child inherits the preload, so this is what an allocator adds to every small process. */
+static size_t start_up(void)
+{
+    char *arguments[] = {"sh", "-c", ":", NULL};
+    size_t count = 20;
+    pid_t child;
+
+    for (size_t i = 0; i < count; i++)
+        if (posix_spawn(&child, "/bin/sh", NULL, NULL, arguments, environ) != 0 ||
+            waitpid(child, NULL, 0) != child)
+            abort();
+    return count;
+}
+
 static const struct loop {
     const char *name;
     size_t (*step)(void); /* returns how many operations it made */
@@ -134,6 +151,7 @@ static const struct loop {
     {"random-large", random_large},
     {"cross-thread", cross_thread},
     {"realloc", growing_realloc},
+    {"start-up", start_up},
 };
 
 static void print_malloc_library(void)

@@ -67,4 +67,9 @@ TEST(an_earlier_allocator_is_named, .library_only = true, .environment = "TEST_R
 {
     restart_after(put_rival_first);
     expect_rival_to_get_back(malloc(100));
+
+    /* The rival defines none of these, and they do what they would without the library. */
+    expect_rival_to_get_back(reallocarray(malloc(100), 2, 60));
+    __libc_free(memalign(64, 100));
+    ((void (*)(void *, size_t))dlsym(RTLD_DEFAULT, "free_sized"))(malloc(100), 100);
 }

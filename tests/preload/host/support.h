@@ -12,8 +12,9 @@
 #include "base/size.h"
 #include "tests/preload/harness.h"
 
-/* glibc's own malloc, which no preloaded library replaces. */
+/* glibc's own functions, which the library doesn't replace. */
 void *__libc_malloc(size_t size);
+void __libc_free(void *block);
 
 /* Hide a value from the compiler, which would warn of what a test does on purpose. */
 size_t opaque_size(size_t size);

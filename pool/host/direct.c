@@ -47,14 +47,14 @@ void direct_free(struct block *block)
 
 static bool extend(struct block *block, size_t size)
 {
-    uintptr_t end = block_end(block);
     size_t added = size - block->size;
 
     page_heap_unlock();
     bool is_extended = kernel_extend(block->address, block->size, size);
     page_heap_lock();
 
-    struct block *tail = is_extended ? page_heap_adopt(block->chunk, end, added) : NULL;
+    struct block *tail =
+        is_extended ? page_heap_adopt(block->chunk, block_end(block), added) : NULL;
     if (tail) {
         buddy_absorb(&page_heap.buddy, block, tail);
         count(0, added);

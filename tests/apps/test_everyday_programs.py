@@ -49,7 +49,9 @@ def test_it_prints_the_same_and_the_library_says_nothing(run, preloaded, script,
 def test_its_malloc_is_the_librarys(preloaded, script, name):
     """The loader tells where it binds each program's calls, and those of libc within it."""
     log = script(preloaded, name, {"LD_DEBUG": "bindings"}).stderr
-    bindings = set(re.findall(r"binding file (\S+) \[0\] to (\S+) \[0\]: normal symbol `free'", log))
+    bindings = set(
+        re.findall(r"binding file (\S+) \[0\] to (\S+) \[0\]: normal symbol `free'", log)
+    )
     targets = {target for user, target in bindings if user.endswith((name, "libc.so.6"))}
     assert any(user.endswith(name) for user, _ in bindings)
     assert any(target.endswith("libgpupool.so") for target in targets)

@@ -112,9 +112,9 @@ def compare(build: Path, allocators: list[Allocator], workload: Workload) -> lis
 
     rounds = [[w.step() for w in workers] for _ in range(workload.warm_up + workload.rounds)]
     rounds = rounds[workload.warm_up :]
-    times = [duration(statistics.median(row[0] for row in rounds))]
-    for column in range(1, len(workers)):
-        times.append(f"{statistics.median(row[column] / row[0] for row in rounds):.2f}x")
+    ours = statistics.median(row[0] for row in rounds)
+    ratios = [statistics.median(row[i] / row[0] for row in rounds) for i in range(1, len(workers))]
+    times = [duration(ours), *(f"{ratio:.2f}x" for ratio in ratios)]
     return [f"{time} / {worker.finish()}" for time, worker in zip(times, workers, strict=True)]
 
 

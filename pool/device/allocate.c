@@ -118,8 +118,7 @@ static CUresult attempt_pool(struct job *job)
 
     if (supply->policy.largest_pooled && job->request->size >= supply->policy.largest_pooled)
         return attempt_driver(job);
-    if ((job->is_frugal && reuse_ready(job)) || reuse_finished(job) ||
-        (prefers_waiting(job) && reuse_by_waiting(job)))
+    if ((job->is_frugal && reuse_ready(job)) || reuse_across_streams(job, prefers_waiting(job)))
         return CUDA_SUCCESS;
 
     UNLOCKED(job->device, (lock_acquire(&supply->growth), 0));

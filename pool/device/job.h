@@ -25,10 +25,9 @@ struct job {
 CUresult job_run(struct job *job, CUresult (*attempt)(struct job *job));
 
 /* Each sets `job->piece` from free memory, and returns true if it could. The first calls no driver,
- * and needs no visit; the second asks what has finished; the third makes the stream wait. */
+ * and needs no visit. The second asks what has finished, and may make the stream wait. */
 bool reuse_ready(struct job *job);
-bool reuse_finished(struct job *job);
-bool reuse_by_waiting(struct job *job);
+bool reuse_across_streams(struct job *job, bool prefers_waiting);
 
 /* Gives back all the idle chunks that can go. `stream` is the caller's own, or NULL. */
 void reclaim(struct device *device, struct stream *stream, enum patience patience);

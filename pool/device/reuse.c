@@ -6,6 +6,9 @@
  */
 #define MOST_OBSTACLES 64
 
+/* A query costs a hundredth of a new chunk, and the work may be about to finish. */
+#define POLLS_BEFORE_GROWTH 4
+
 static struct timeline *taker_of(const struct job *job)
 {
     return job->stream ? &job->stream->timeline : NULL;
@@ -81,14 +84,9 @@ static bool is_pending_elsewhere(const struct job *job)
     return pool_free_bytes(pool) > ready;
 }
 
-bool reuse_finished(struct job *job)
+static bool take_after_asking_everyone(struct job *job)
 {
     struct context *owner = job->supply->context;
-
-    if (!is_pending_elsewhere(job) || (job->stream && !job->device->mempool.may_poll))
-        return false;
-    if (take_past_obstacles(job, has_passed))
-        return true;
 
     streams_catch_up(job->device, job->stream, ONLY_ASK);
     if (owner && !list_is_empty(&owner->parked.pending))
@@ -96,8 +94,20 @@ bool reuse_finished(struct job *job)
     return reuse_ready(job);
 }
 
-bool reuse_by_waiting(struct job *job)
+bool reuse_across_streams(struct job *job, bool prefers_waiting)
 {
-    return job->stream && job->device->mempool.may_wait && is_pending_elsewhere(job) &&
-           take_past_obstacles(job, wait_for);
+    const struct mempool *flags = &job->device->mempool;
+    bool may_poll = !job->stream || flags->may_poll;
+
+    if (!is_pending_elsewhere(job))
+        return false;
+    if (may_poll && take_past_obstacles(job, has_passed))
+        return true;
+    if (prefers_waiting && job->stream && flags->may_wait && take_past_obstacles(job, wait_for))
+        return true;
+    for (int round = 0; may_poll && round < POLLS_BEFORE_GROWTH && is_pending_elsewhere(job);
+         round++)
+        if (take_after_asking_everyone(job))
+            return true;
+    return false;
 }

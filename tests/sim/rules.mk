@@ -43,7 +43,7 @@ $(SIM)/old/libcuda.so.1: $(SIM)/objects/old.map $(SIM)/objects/old_settings.o \
 
 # An RPATH, unlike a RUNPATH, wins over a real driver on LD_LIBRARY_PATH.
 $(BUILD)/tests/sim: $(call sim_objects,tests) $(BUILD)/debug/tests/preload/harness.o \
-    $(SIM)/libcuda.so.1 $(SIM)/libcudart.so.13
+    $(BUILD)/debug/tests/preload/gpu.o $(SIM)/libcuda.so.1 $(SIM)/libcudart.so.13
 	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) -o $@ $^ -ldl -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../sim'
 

@@ -1,0 +1,25 @@
+# The CUDA calls under the preload. The programs are linked to the simulator only for its symbols:
+# they run on whichever driver and runtime the loader finds.
+
+DEVICE_TESTS := $(BUILD)/tests/device $(BUILD)/tests/device-unlinked
+PLUGINS := $(addprefix $(BUILD)/tests/plugins/,libplugin.so libnccl.so libc10_cuda.so)
+HARNESS := $(BUILD)/debug/tests/preload/harness.o
+
+.PHONY: check-device check-gpu
+check-device: all sim $(DEVICE_TESTS) $(PLUGINS)
+	$(foreach program,$(DEVICE_TESTS),LD_LIBRARY_PATH=$(abspath $(BUILD)/sim) $(program) $(BUILD)/libgpupool.so $(ONLY) &&) true
+
+check-gpu: all sim $(DEVICE_TESTS) $(PLUGINS)
+	@tests/preload/device/check-gpu.sh $(BUILD) '$(CUDA_LIB)'
+
+$(BUILD)/tests/device: $(call objects,debug,tests/preload/device/linked) $(HARNESS) \
+    $(BUILD)/debug/tests/preload/gpu.o $(BUILD)/sim/libcuda.so.1
+$(BUILD)/tests/device-unlinked: $(call objects,debug,tests/preload/device/unlinked) $(HARNESS)
+$(DEVICE_TESTS):
+	@mkdir -p $(@D)
+	$(COMPILE) $(LDFLAGS) -o $@ $^ -ldl
+
+# The library treats some callers by name.
+$(PLUGINS): tests/preload/device/plugin.c $(BUILD)/sim/libcudart.so.13
+	@mkdir -p $(@D)
+	$(COMPILE) $(LDFLAGS) -shared -fPIC -fno-optimize-sibling-calls -o $@ $< $(BUILD)/sim/libcudart.so.13

@@ -1,0 +1,159 @@
+#include "tests/unit/devices.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct observed observed;
+
+static void *open_stream(int device, CUstream handle)
+{
+    (void)device;
+    return handle;
+}
+
+static void close_stream(int device, void *stream)
+{
+    (void)device, (void)stream;
+}
+
+static uint32_t note_allocation(int device, void *stream, const struct extent *extent,
+                                uint32_t site)
+{
+    (void)device, (void)stream, (void)site;
+    observed.live += extent->size;
+    return (uint32_t)extent->size;
+}
+
+static void note_free(int device, void *stream, const struct extent *extent, uint32_t tag)
+{
+    (void)device, (void)stream;
+    require(tag == (uint32_t)extent->size);
+    observed.live -= extent->size;
+}
+
+static void note_growth(int device, uintptr_t address, size_t size)
+{
+    (void)device, (void)address;
+    observed.chunks_added++;
+    observed.reserved += size;
+    observed.peak_reserved = size_max(observed.peak_reserved, observed.reserved);
+}
+
+static void note_release(int device, uintptr_t address, size_t size)
+{
+    (void)device, (void)address;
+    observed.reserved -= size;
+}
+
+static void note_stall(int device, uint64_t nanoseconds)
+{
+    (void)device, (void)nanoseconds;
+}
+
+static void note_failure(int device, void *stream, const struct shortage *shortage)
+{
+    (void)device, (void)stream, (void)shortage;
+    observed.failures++;
+}
+
+static void complain(const char *complaint, const char *consequence)
+{
+    ck_abort_msg("%s; %s", complaint, consequence);
+}
+
+void start_devices(const char *settings)
+{
+#define DRIVER_ENTRY(name) .name = (name),
+    static const struct driver driver = {DRIVER_FUNCTIONS(DRIVER_ENTRY)
+                                             NEWER_DRIVER_FUNCTIONS(DRIVER_ENTRY)};
+    static const struct observer observer = {
+        .open_stream = open_stream,
+        .close_stream = close_stream,
+        .allocate = note_allocation,
+        .free = note_free,
+        .grow = note_growth,
+        .release = note_release,
+        .stall = note_stall,
+        .fail = note_failure,
+    };
+    static struct options options;
+    static char text[256];
+    char *rest = strncpy(text, settings, sizeof(text) - 1), *setting;
+    CUcontext context;
+
+    clearenv();
+    while ((setting = strsep(&rest, " ")) && *setting)
+        putenv(setting);
+    options_read(&options, environ, complain);
+    devices_start(&driver, &options, &observer);
+    require_success(cuInit(0));
+    require_success(cuDevicePrimaryCtxRetain(&context, 0));
+    require_success(cuCtxSetCurrent(context));
+}
+
+CUresult try_allocate(uintptr_t *address, size_t size, CUstream stream)
+{
+    struct request request = {.kind = stream ? MEMORY_ASYNC : MEMORY_SYNC,
+                              .size = size,
+                              .stream = stream,
+                              .origin.library = "unit"};
+    CUresult result = devices_allocate(&request);
+
+    *address = request.address;
+    return result;
+}
+
+uintptr_t allocate(size_t size, CUstream stream)
+{
+    uintptr_t address;
+
+    require_success(try_allocate(&address, size, stream));
+    return address;
+}
+
+CUstream create_stream(void)
+{
+    CUstream stream;
+
+    require_success(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    return stream;
+}
+
+struct stream_call {
+    struct call call;
+    CUresult (*function)(CUstream);
+    CUstream stream;
+};
+
+static CUresult call_on_stream(const struct call *call)
+{
+    const struct stream_call *on = (const struct stream_call *)call;
+
+    return on->function(on->stream);
+}
+
+CUresult synchronize_stream(CUstream stream)
+{
+    struct stream_call call = {{call_on_stream}, cuStreamSynchronize, stream};
+
+    return devices_synchronize_stream(stream, &call.call);
+}
+
+CUresult destroy_stream(CUstream stream)
+{
+    struct stream_call call = {{call_on_stream}, cuStreamDestroy_v2, stream};
+
+    return devices_destroy_stream(stream, &call.call);
+}
+
+static CUresult call_on_context(const struct call *call)
+{
+    (void)call;
+    return cuCtxSynchronize();
+}
+
+CUresult synchronize_context(void)
+{
+    return devices_synchronize_context(NULL, &(struct call){call_on_context});
+}

@@ -42,7 +42,7 @@ void *pages_resize(void *block, size_t size);
 bool pages_trim(size_t keep);
 
 /* Pages that stay idle for the whole of a period go back at its end. */
-#define PAGES_SWEEP_PERIOD_NS UINT64_C(6000000000)
+#define PAGES_SWEEP_PERIOD_NS UINT64_C(5000000000)
 
 /* Ends the period, if at `now` it is due. Frees do this as well, but a program may stop making
  * them. Returns how many bytes later sweeps could give back. */

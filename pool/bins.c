@@ -34,15 +34,11 @@ static inline struct block *newest_twin(const struct block *node)
     return container_of(node->twins.next, struct block, twins);
 }
 
-void bins_insert(struct bins *bins, struct block *block)
+static inline void add_to_trie(struct bins *bins, struct block *block)
 {
-    assert(!block->bins);
-
     struct route route = route_of(block->size);
     struct block **slot = &bins->roots[route.bin];
 
-    block->bins = bins;
-    bins->bytes += block->size;
     for (; *slot; slot = &(*slot)->child[take_turn(&route)]) {
         if ((*slot)->size == block->size) {
             block->slot = NULL;
@@ -56,6 +52,17 @@ void bins_insert(struct bins *bins, struct block *block)
     list_init(&block->twins);
     bins->rows |= UINT64_C(1) << (route.bin / COLUMNS);
     bins->columns[route.bin / COLUMNS] |= 1U << (route.bin % COLUMNS);
+}
+
+void bins_insert(struct bins *bins, struct block *block)
+{
+    assert(!block->bins && block->size >= BINS_SMALLEST && block->size < BINS_BEYOND);
+
+    if (bins->newest)
+        add_to_trie(bins, bins->newest);
+    bins->newest = block;
+    bins->bytes += block->size;
+    block->bins = bins;
 }
 
 /* Detaches a leaf from below `node`. It shares the node's route, so it may stand in for it. */
@@ -97,7 +104,9 @@ void bins_remove(struct block *block)
     assert(bins);
     block->bins = NULL;
     bins->bytes -= block->size;
-    if (!list_is_empty(&block->twins)) {
+    if (block == bins->newest) {
+        bins->newest = NULL;
+    } else if (!list_is_empty(&block->twins)) {
         if (block->slot)
             replace_node(block, container_of(block->twins.prev, struct block, twins));
         list_remove(&block->twins);
@@ -153,20 +162,22 @@ static inline struct block *next_occupied_root(const struct bins *bins, unsigned
 
 struct block *bins_best_fit(const struct bins *bins, size_t size)
 {
-    if (!bins->rows || unlikely(size >= BINS_BEYOND))
-        return NULL;
+    struct block *newest = bins->newest && bins->newest->size >= size ? bins->newest : NULL;
+
+    if (!bins->rows || (newest && newest->size == size) || unlikely(size >= BINS_BEYOND))
+        return newest;
 
     struct route route = route_of(size);
     struct block *node = best_fit_in_bin(bins->roots[route.bin], route, size);
     if (!node)
         node = smallest_below(next_occupied_root(bins, route.bin), NULL);
-    return node ? newest_twin(node) : NULL;
+    return !node || (newest && newest->size <= node->size) ? newest : newest_twin(node);
 }
 
 struct block *bins_largest(const struct bins *bins)
 {
     if (!bins->rows)
-        return NULL;
+        return bins->newest;
 
     unsigned row = 63 - (unsigned)__builtin_clzl(bins->rows);
     unsigned column = 31 - (unsigned)__builtin_clz(bins->columns[row]);
@@ -174,7 +185,7 @@ struct block *bins_largest(const struct bins *bins)
     for (struct block *node = largest; node; node = node->child[node->child[1] != NULL])
         if (node->size > largest->size)
             largest = node;
-    return largest;
+    return bins->newest && bins->newest->size > largest->size ? bins->newest : largest;
 }
 
 static const struct block *node_of_size(const struct bins *bins, size_t size)
@@ -189,7 +200,7 @@ static const struct block *node_of_size(const struct bins *bins, size_t size)
 
 bool bins_contain(const struct bins *bins, const struct block *block)
 {
-    const struct block *node = node_of_size(bins, block->size);
+    const struct block *node = block == bins->newest ? block : node_of_size(bins, block->size);
 
     if (!node || node == block)
         return node != NULL;
@@ -219,7 +230,7 @@ static const char *check_trie(const struct bins *bins, struct block *const *slot
 
 const char *bins_check(const struct bins *bins)
 {
-    size_t bytes = 0;
+    size_t bytes = bins->newest ? bins->newest->size : 0;
 
     for (unsigned bin = 0; bin < COUNT_OF(bins->roots); bin++) {
         unsigned row = bin / COLUMNS;

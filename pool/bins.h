@@ -3,7 +3,10 @@
  * Each power of two is cut into 16 bins, and two levels of bitmaps find the next occupied one. A
  * bin is a binary trie over the remaining bits of the size, with a block at every node; blocks of
  * equal size share a node. So no operation takes more steps than a size has bits, however many
- * blocks there are, and most take one. */
+ * blocks there are, and most take one.
+ *
+ * The block that was filed last waits outside the tries, since it is so often the next to go: the
+ * rest of a split, or the neighbour of the next free. */
 #ifndef POOL_BINS_H
 #define POOL_BINS_H
 
@@ -19,6 +22,7 @@
 /* All zeroes is empty. */
 struct bins {
     size_t bytes;                /* of all the blocks filed here */
+    struct block *newest;        /* or NULL */
     uint64_t rows;               /* which rows have an occupied bin */
     uint16_t columns[BINS_ROWS]; /* which of a row's bins are occupied */
     struct block *roots[BINS_ROWS << BINS_COLUMN_BITS];

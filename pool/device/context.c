@@ -114,11 +114,15 @@ void context_settle(struct context *context, uint64_t ticket)
             settle_parked(owner);
 }
 
-static CUresult synchronize(struct context *context)
+/* `current` is the thread's context if that is known, or NULL. */
+static CUresult synchronize(struct context *context, CUcontext current)
 {
+    CUcontext handle = context->facts.handle;
     uint64_t ticket = context->device->ticket;
 
-    TRY(UNLOCKED(context->device, IN_CONTEXT(context->facts.handle, DRIVER(cuCtxSynchronize)())));
+    TRY(UNLOCKED(context->device, handle == current
+                                      ? DRIVER(cuCtxSynchronize)()
+                                      : IN_CONTEXT(handle, DRIVER(cuCtxSynchronize)())));
     context_settle(context, ticket);
     return CUDA_SUCCESS;
 }
@@ -163,7 +167,7 @@ bool context_catch_up(struct context *context, enum patience patience)
 {
     if (capture_involves(&context->facts))
         return false;
-    return patience == WAIT_FOR_IT ? synchronize(context) == CUDA_SUCCESS : poll(context);
+    return patience == WAIT_FOR_IT ? synchronize(context, NULL) == CUDA_SUCCESS : poll(context);
 }
 
 bool context_catch_up_users(struct context *owner, enum patience patience)
@@ -183,10 +187,10 @@ bool context_has_capturing_user(const struct context *owner)
     return false;
 }
 
-CUresult context_synchronize_users(struct context *owner)
+CUresult context_synchronize_users(struct context *owner, CUcontext current)
 {
     for_each_user (user, owner)
-        TRY(synchronize(user));
+        TRY(synchronize(user, current));
     return CUDA_SUCCESS;
 }
 

@@ -70,7 +70,7 @@ bool context_catch_up_users(struct context *owner, enum patience patience);
 bool context_has_capturing_user(const struct context *owner);
 
 /* Waits for every context that can reach the memory of `owner`. Inside the gate; unlocks. */
-CUresult context_synchronize_users(struct context *owner);
+CUresult context_synchronize_users(struct context *owner, CUcontext current);
 
 /* `user` can no longer reach the memory of `owner`. */
 void context_remove_user(struct context *owner, const struct context *user);

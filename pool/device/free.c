@@ -62,7 +62,8 @@ static void park(struct device *device, struct allocation *allocation)
 }
 
 /* Inside the gate, so that no capture can begin under the wait. */
-static CUresult wait_and_free(struct device *device, struct allocation *allocation)
+static CUresult wait_and_free(struct device *device, struct allocation *allocation,
+                              CUcontext current)
 {
     struct context *owner = allocation->context;
 
@@ -72,7 +73,7 @@ static CUresult wait_and_free(struct device *device, struct allocation *allocati
     }
 
     uint64_t start = arch_ticks();
-    CUresult result = context_synchronize_users(owner);
+    CUresult result = context_synchronize_users(owner, current);
     note_stall(device, start);
     allocation->is_leaving = false;
     if (unlikely(result != CUDA_SUCCESS))
@@ -84,7 +85,8 @@ static CUresult wait_and_free(struct device *device, struct allocation *allocati
     return CUDA_SUCCESS;
 }
 
-static CUresult free_sync_block(struct device *device, struct allocation *allocation)
+static CUresult free_sync_block(struct device *device, struct allocation *allocation,
+                                CUcontext current)
 {
     uint64_t serial = allocation->serial;
 
@@ -96,8 +98,9 @@ static CUresult free_sync_block(struct device *device, struct allocation *alloca
     allocation->is_leaving = true;
     if (unlikely(!gate_try_enter(&device->gate)))
         UNLOCKED(device, (gate_enter(&device->gate), 0));
-    CUresult result = likely(allocation->serial == serial) ? wait_and_free(device, allocation)
-                                                           : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    CUresult result = likely(allocation->serial == serial)
+                          ? wait_and_free(device, allocation, current)
+                          : CUDA_ERROR_CONTEXT_IS_DESTROYED;
     gate_leave(&device->gate);
     return result;
 }
@@ -116,18 +119,14 @@ static void free_async_block(struct device *device, struct allocation *allocatio
     supply_tidy(&device->async);
 }
 
-/* Without a current context, it is for the driver to say whether the call is valid. */
-static CUresult check_context(void)
+static CUresult free_now(uintptr_t address)
 {
     CUcontext current;
 
+    /* Without a current context, it is for the driver to say whether the call is valid. */
     TRY(DRIVER(cuCtxGetCurrent)(&current));
-    return likely(current) ? CUDA_SUCCESS : DRIVER(cuMemFree_v2)(0);
-}
-
-static CUresult free_now(uintptr_t address)
-{
-    TRY(check_context());
+    if (unlikely(!current))
+        TRY(DRIVER(cuMemFree_v2)(0));
 
     struct allocation *allocation = device_search(find_allocation, (const void *)address);
     if (unlikely(!allocation))
@@ -140,7 +139,7 @@ static CUresult free_now(uintptr_t address)
     else if (allocation->extent.kind == MEMORY_ASYNC)
         free_async_block(device, allocation);
     else
-        result = free_sync_block(device, allocation);
+        result = free_sync_block(device, allocation, current);
     lock_release(&device->lock);
     return result;
 }

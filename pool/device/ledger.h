@@ -8,7 +8,7 @@
 void ledger_remove(struct device *device, struct allocation *allocation, struct stream *stream);
 
 /* Enters an allocation that has just been made, and tells the observer. One that isn't pooled has
- * been charged already. The caller fills in what is particular to it. NULL if there is no room. */
+ * been charged already. The caller sets its context, and any piece. NULL if there is no room. */
 struct allocation *ledger_add(struct device *device, const struct request *request,
                               enum memory_source source, struct stream *stream);
 

@@ -15,7 +15,7 @@ static inline struct route route_of(size_t size)
     assert(size >= BINS_SMALLEST && size < BINS_BEYOND);
 
     unsigned zeroes = (unsigned)__builtin_clzl(size), row = 63 - BINS_COLUMN_BITS - zeroes;
-    return (struct route){.bin = row * COLUMNS + ((size >> row) & (COLUMNS - 1)),
+    return (struct route){.bin = row * COLUMNS + ((unsigned)(size >> row) & (COLUMNS - 1)),
                           .turns = size << (zeroes + 1 + BINS_COLUMN_BITS)};
 }
 
@@ -181,11 +181,12 @@ struct block *bins_largest(const struct bins *bins)
 
     unsigned row = 63 - (unsigned)__builtin_clzl(bins->rows);
     unsigned column = 31 - (unsigned)__builtin_clz(bins->columns[row]);
-    struct block *largest = bins->roots[row * COLUMNS + column];
-    for (struct block *node = largest; node; node = node->child[node->child[1] != NULL])
-        if (node->size > largest->size)
+    struct block *largest = bins->newest;
+    for (struct block *node = bins->roots[row * COLUMNS + column]; node;
+         node = node->child[node->child[1] != NULL])
+        if (!largest || node->size > largest->size)
             largest = node;
-    return bins->newest && bins->newest->size > largest->size ? bins->newest : largest;
+    return largest;
 }
 
 static const struct block *node_of_size(const struct bins *bins, size_t size)

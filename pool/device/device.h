@@ -100,6 +100,7 @@ struct mempool {
 
 struct device {
     struct lock lock;
+    struct gate gate;
     CUdevice ordinal;
     uint64_t ticket; /* the newest; may be read without the lock */
     uint64_t serial;
@@ -117,8 +118,6 @@ struct device {
     struct depot context_records, stream_records, fence_records;
     struct mempool mempool;
     struct supply async;
-
-    _Alignas(CACHE_LINE) struct gate gate;
 };
 
 extern struct devices {

@@ -55,6 +55,6 @@ def test_the_runtime_refuses_the_simulator_just_as_it_does_alone(run, preloaded,
 
 def test_the_runtime_says_the_same_on_this_machines_driver_or_none(run, preloaded, client):
     alone = run(client)
-    pooled = preloaded(client, env={"GPUPOOL_LOG": "warn", "LD_DEBUG": "bindings"})
+    pooled = preloaded(client, env={"LD_DEBUG": "bindings", "LD_BIND_NOW": 1})
     assert re.search(r"to \S+/libgpupool\.so .*symbol `dlsym'", pooled.stderr)
     assert pooled.stdout == alone.stdout

@@ -152,9 +152,9 @@ int main(int argc, char **argv)
 {
     const struct allocator pool = {cuMemAlloc, cuMemFree, cuMemAllocAsync, cuMemFreeAsync};
     const struct allocator driver = drivers_own();
-    size_t passes = argc == 3 ? strtoul(argv[2], NULL, 10) : 1;
+    size_t passes = argc == 3 ? strtoul(argv[2], NULL, 10) : 100;
     CUcontext context;
-    CUstream stream;
+    CUstream stream = NULL;
 
     check(pool.allocate == driver.allocate, "preloading");
     check(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context) ||
@@ -165,7 +165,7 @@ int main(int argc, char **argv)
         printf("\n%s, %zu times over\n", basename(argv[1]), passes);
     } else {
         make_pairs(MIB);
-        printf("%zu pairs of 1 MiB, %d times over\n", PAIRS, ROUNDS);
+        printf("%zu pairs of 1 MiB, %zu times over\n", PAIRS, passes);
     }
     printf("%-36s %8s %10s %7s %12s\n", "ns a call, median", "gpupool", "simulator", "ratio",
            "driver allocs");

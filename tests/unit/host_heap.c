@@ -270,6 +270,7 @@ UNIT_TEST(the_limit_covers_idle_pages_and_spares_an_exempt_thread)
     configure((struct sizing_options){.limit.bytes = 10 * MIB, .keep = KEEP_ALL},
               (struct pages_hooks){note_held, is_exempt});
 
+    message_set_level(LOG_QUIET);
     char *hole = allocate(4 * MIB);
     allocate(MIB);
     release(hole);

@@ -137,7 +137,7 @@ TEST(keep_all_starts_no_thread, .library_only = true, .environment = "GPUPOOL_HO
 }
 
 TEST(past_the_limit_malloc_fails_and_the_program_goes_on, .library_only = true,
-     .environment = "GPUPOOL_HOST_LIMIT=64M")
+     .environment = "GPUPOOL_HOST_LIMIT=64M", .says = "and GPUPOOL_HOST_LIMIT is 64", .lines = 1)
 {
     char *block = filled(MIB, 'b');
 

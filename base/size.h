@@ -30,6 +30,14 @@ static inline size_t size_excess(size_t a, size_t b)
     return a > b ? a - b : 0;
 }
 
+/* a * b, or SIZE_MAX if that is less. */
+static inline size_t size_product(size_t a, size_t b)
+{
+    size_t product;
+
+    return __builtin_mul_overflow(a, b, &product) ? SIZE_MAX : product;
+}
+
 /* `alignment` is a power of two. */
 static inline size_t align_down(size_t size, size_t alignment)
 {

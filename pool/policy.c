@@ -5,7 +5,7 @@
 /* On-demand chunks grow with the pool, between these sizes, so that the slack in the newest one
  * stays a small share of it while the number of driver calls stays low. */
 #define SMALLEST_CHUNK (20 * MIB)
-#define LARGEST_CHUNK (128 * MIB)
+#define LARGEST_CHUNK POOL_LARGEST_SHARED_CHUNK
 #define CHUNKS_PER_POOL 32
 
 /* The pool grows freely until it is this share (one part in so many) above its peak use. */
@@ -89,6 +89,11 @@ void policy_note_growth(struct policy *policy, const struct pool *pool)
     policy->keeps_all |= policy->gave_back;
     policy->gave_back = false;
     policy->reused_at = 0;
+}
+
+void policy_forget_peak(struct policy *policy)
+{
+    policy->peak_reserved = 0;
 }
 
 size_t policy_keep(struct policy *policy, struct pool *pool, uint64_t (*clock)(void))

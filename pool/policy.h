@@ -50,6 +50,9 @@ bool policy_is_probe(size_t size, size_t available);
 
 void policy_note_growth(struct policy *policy, const struct pool *pool);
 
+/* The peak that the pool has reached was an accident, and is no licence to grow to it again. */
+void policy_forget_peak(struct policy *policy);
+
 /* How many bytes of idle on-demand chunks the pool should keep. Cheap while it has few. Reads
  * `clock`, in nanoseconds, only when the answer depends on it. */
 size_t policy_keep(struct policy *policy, struct pool *pool, uint64_t (*clock)(void));

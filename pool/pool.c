@@ -89,7 +89,7 @@ struct piece *pool_take(struct pool *pool, struct timeline *taker, size_t size, 
     /* On a tie, leave the block that any stream could use. */
     if (own && (!fit || own->size <= fit->size))
         fit = own;
-    if (!fit)
+    if (!fit || pool_would_pin(fit, size))
         return NULL;
 
     struct piece *piece = carve(pool, fit, size + pool_padding(fit, size));

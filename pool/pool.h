@@ -16,6 +16,9 @@
 #define POOL_PAGE (4 * KIB)
 #define POOL_PAGE_ALIGNED_FROM MIB
 
+/* On demand, a chunk larger than this was made for one request. */
+#define POOL_LARGEST_SHARED_CHUNK (128 * MIB)
+
 /* Small requests have chunks of their own, so that they can't pin large ones. */
 enum shelf {
     SHELF_LARGE,
@@ -137,6 +140,16 @@ static inline uintptr_t piece_address(const struct piece *piece, size_t size)
     size_t padding = pool_padding(&piece->block, size);
 
     return piece->block.address + (padding <= piece->block.size - size ? padding : 0);
+}
+
+/* True if a request of `size` should leave the free `block` alone: it would pin a huge idle chunk,
+ * which could otherwise go back to the driver. */
+static inline bool pool_would_pin(const struct block *block, size_t size)
+{
+    const struct pool_chunk *chunk = piece_chunk(piece_of(block));
+
+    return unlikely(!chunk->live_pieces) && !chunk->is_sized &&
+           chunk->chunk.size > size_max(POOL_LARGEST_SHARED_CHUNK, 4 * size);
 }
 
 static inline size_t pool_free_bytes(const struct pool *pool)

@@ -53,7 +53,7 @@ static struct run run_around(const struct search *search, struct block *seed)
 {
     struct block *first = seed, *last = seed;
 
-    if (!may_join(search, seed))
+    if (!may_join(search, seed) || pool_would_pin(seed, search->size))
         return (struct run){0};
     for (;;) {
         size_t length = search->size + pool_padding(first, search->size);

@@ -5,52 +5,15 @@
 #include "pool/device/mempool.h"
 #include "pool/runs.h"
 
-static CUresult call_driver(struct request *request)
-{
-    CUdeviceptr address = 0;
-    CUresult result = request->stream
-                          ? DRIVER(cuMemAllocAsync)(&address, request->size, request->stream)
-                          : DRIVER(cuMemAlloc_v2)(&address, request->size);
-
-    request->address = address;
-    return result;
-}
-
-/* The program's own call is made in the program's own capture mode: it may be one that is refused.
- */
-static CUresult attempt_driver(struct job *job)
-{
-    struct device *device = job->device;
-    struct request *request = job->request;
-
-    if (request->size > device_headroom(device) ||
-        (job->was_refused && job->releases == device->releases))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-
-    job->releases = device->releases;
-    device->charged += request->size;
-    lock_release(&device->lock);
-    stop_relaxing(job->relaxation);
-    CUresult result = call_driver(request);
-    job->relaxation = relax();
-    lock_acquire(&device->lock);
-
-    struct allocation *allocation = NULL;
-    if (result == CUDA_SUCCESS)
-        allocation = ledger_add(device, request, job->supply ? SOURCE_DIRECT : SOURCE_FORWARDED,
-                                job->stream);
-    if (allocation)
-        allocation->context = job->stream ? NULL : job->context;
-    else
-        device->charged -= request->size;
-    job->was_refused = result == CUDA_ERROR_OUT_OF_MEMORY;
-    return result;
-}
+#define PINNED_FLAGS \
+    (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED)
 
 static CUresult measure_available(struct job *job)
 {
     size_t free = 0, total;
 
+    if (device_is_pinned(job->device))
+        return CUDA_SUCCESS;
     TRY(UNLOCKED(job->device,
                  IN_CONTEXT(job->context->facts.handle, DRIVER(cuMemGetInfo_v2)(&free, &total))));
     job->supply->available = sizing_available(free, device_headroom(job->device));
@@ -75,7 +38,8 @@ static void make_way(struct job *job, size_t length)
         return;
 
     /* cuMemFree would wait for a busy context, and the program's call would not have. */
-    if (supply->context && !context_catch_up_users(supply->context, ONLY_ASK))
+    supply->is_overgrown = supply->context && !context_catch_up_users(supply->context, ONLY_ASK);
+    if (supply->is_overgrown)
         return;
     while (supply_release(supply, job->stream, IDLE_SMALLEST) &&
            policy_is_excessive(&supply->policy, &supply->pool, length, job->size))
@@ -89,13 +53,13 @@ static CUresult grow(struct job *job)
 
     TRY(measure_available(job));
     if (job->request->size >= supply->policy.largest_pooled)
-        return attempt_driver(job);
+        return forward_attempt(job);
 
     struct chunk_plan plan = plan_for(job);
     if (!plan.is_sized)
         make_way(job, plan.length);
     if (!plan.is_sized && job->stream && policy_is_probe(job->size, supply->available))
-        return attempt_driver(job);
+        return forward_attempt(job);
 
     while (plan.length && result == CUDA_ERROR_OUT_OF_MEMORY) {
         result = supply_grow(supply, job->stream, plan, job->size, &job->piece);
@@ -117,7 +81,7 @@ static CUresult attempt_pool(struct job *job)
     struct supply *supply = job->supply;
 
     if (supply->policy.largest_pooled && job->request->size >= supply->policy.largest_pooled)
-        return attempt_driver(job);
+        return forward_attempt(job);
     if ((job->is_frugal && reuse_ready(job)) || reuse_across_streams(job, prefers_waiting(job)))
         return CUDA_SUCCESS;
 
@@ -163,7 +127,7 @@ SLOW_PATH static CUresult allocate_slowly(struct request *request, struct contex
                       stream,  supply,          .size = pool_round(request->size)};
 
     if (!supply)
-        return job_run(&job, attempt_driver);
+        return job_run(&job, forward_attempt);
     if (request->size >= supply->policy.largest_pooled || !reuse_ready(&job))
         TRY(job_run(&job, attempt_pool));
     return job.piece ? hand_out(request, supply, stream, job.piece, stream != NULL) : CUDA_SUCCESS;
@@ -203,9 +167,26 @@ FAST_PATH CUresult allocate_now(struct request *request)
     TRY(context_current(&handle));
     TRY(context_lock(handle, &context));
 
-    bool is_pooled = may_pool(request, context, SERVE_DEVICE) && !capture_is_underway() &&
-                     (request->origin.role != ORIGIN_CACHE || devices.has_arenas);
+    bool is_pooled = request->kind == MEMORY_SYNC && may_pool(request, context, SERVE_DEVICE) &&
+                     !capture_is_underway() &&
+                     (request->origin.role != ORIGIN_CACHE || context->device->has_arenas);
     return allocate_and_unlock(request, context, NULL, is_pooled ? &context->supply : NULL);
+}
+
+FAST_PATH CUresult allocate_on_locked(struct request *request, struct stream *stream,
+                                      bool is_default_pool)
+{
+    struct context *context = stream->context;
+    struct supply *supply = NULL;
+
+    if (unlikely(!is_default_pool)) {
+        request->kind = MEMORY_OWN_POOL;
+    } else if (likely(may_pool(request, context, SERVE_ASYNC) && stream->timeline.home &&
+                      context->device->mempool.is_current)) {
+        supply = container_of(stream->timeline.home, struct supply, pool);
+        timeline_note_allocation(&stream->timeline, &supply->pool);
+    }
+    return allocate_and_unlock(request, context, stream, supply);
 }
 
 FAST_PATH CUresult allocate_in_stream(struct request *request)
@@ -214,21 +195,46 @@ FAST_PATH CUresult allocate_in_stream(struct request *request)
     struct stream *stream;
 
     if (capture_is_underway() && capture_affects(request->stream))
-        return call_driver(request);
+        return forward_into_graph(request);
     TRY(stream_name_of(request->stream, &name));
     TRY(stream_lock(&name, &stream));
-
-    struct context *context = stream->context;
-    struct supply *supply = NULL;
-    mempool_learn(context->device);
-    if (likely(may_pool(request, context, SERVE_ASYNC) && context->device->mempool.is_current)) {
-        supply = container_of(stream->timeline.home, struct supply, pool);
-        timeline_note_allocation(&stream->timeline, &supply->pool);
-    }
-    return allocate_and_unlock(request, context, stream, supply);
+    mempool_learn(stream->context->device);
+    return allocate_on_locked(request, stream, stream->context->device->mempool.is_current);
 }
 
 __attribute__((flatten)) CUresult devices_allocate(struct request *request)
 {
     return request->stream ? allocate_in_stream(request) : allocate_now(request);
+}
+
+/* The memory is the pool's device's, which needn't be the stream's. */
+CUresult devices_allocate_from(struct request *request, CUmemoryPool pool)
+{
+    struct device *host = mempool_device(pool);
+    struct stream_name name;
+    struct stream *stream;
+
+    if (capture_is_underway() && capture_affects(request->stream))
+        return forward_into_graph(request);
+    TRY(stream_name_of(request->stream, &name));
+    TRY(host ? stream_lock_in(host, &name, &stream) : stream_lock(&name, &stream));
+    mempool_learn(stream->context->device);
+    return allocate_on_locked(request, stream,
+                              pool && pool == stream->context->device->mempool.handle);
+}
+
+CUresult devices_allocate_pinned(struct request *request, unsigned flags)
+{
+    struct device *host;
+    struct context *context;
+    CUcontext handle;
+
+    TRY(context_current(&handle));
+    TRY(device_get(PINNED_DEVICE, &host));
+    TRY(context_lock_in(host, handle, &context));
+
+    bool is_pooled = may_pool(request, context, SERVE_PINNED) && !capture_is_underway() &&
+                     request->origin.role != ORIGIN_CACHE && flags <= PINNED_FLAGS;
+    return allocate_and_unlock(request, context, NULL,
+                               is_pooled ? supply_for_pinned(context, flags) : NULL);
 }

@@ -16,6 +16,8 @@ unsigned captures_underway;
 /* Taken after a device's lock, if both are. */
 static struct lock lock;
 static struct member *members;
+static struct map captured_events; /* recorded in a capture: a stream that waits for one joins it */
+static bool has_lost_events;
 static struct depot records = {.record_size = sizeof(struct member)};
 
 void capture_forget_all(void)
@@ -23,6 +25,7 @@ void capture_forget_all(void)
     captures_underway = 0;
     lock = (struct lock){0};
     members = NULL;
+    captured_events = (struct map){0};
     records = (struct depot){.record_size = sizeof(struct member)};
 }
 
@@ -75,6 +78,8 @@ static void tidy_and_unlock(const struct member *leaver)
             slot = &member->next;
         }
     }
+    if (!underway && captured_events.count)
+        map_clear(&captured_events);
     store_release(&captures_underway, underway);
     lock_release(&lock);
 }
@@ -137,11 +142,29 @@ CUresult devices_begin_capture(CUstream stream, const struct call *call)
     return result;
 }
 
-CUresult devices_wait_for_event(CUstream stream, const struct call *call)
+CUresult devices_record_event(CUevent event, CUstream stream, const struct call *call)
+{
+    if (capture_is_underway() && event && capture_affects(stream)) {
+        lock_acquire(&lock);
+        has_lost_events |= !map_put(&captured_events, (uintptr_t)event, event);
+        lock_release(&lock);
+    }
+    return call->make(call);
+}
+
+static bool may_be_captured(CUevent event)
+{
+    lock_acquire(&lock);
+    bool is_captured = has_lost_events || map_get(&captured_events, (uintptr_t)event);
+    lock_release(&lock);
+    return is_captured;
+}
+
+CUresult devices_wait_for_event(CUstream stream, CUevent event, const struct call *call)
 {
     struct member *member;
 
-    if (!capture_is_underway())
+    if (!capture_is_underway() || !may_be_captured(event))
         return call->make(call);
     TRY(arrive(stream, &member));
     CUresult result = call->make(call);

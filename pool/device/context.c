@@ -41,6 +41,7 @@ CUresult context_ask(CUcontext handle, struct context_facts *facts)
     return IN_CONTEXT(handle, ask_about_current(facts));
 }
 
+/* Any context can reach pinned memory. */
 static struct context *new_context(struct device *device, const struct context_facts *facts)
 {
     struct context *context = depot_get(&device->context_records);
@@ -61,12 +62,19 @@ static struct context *new_context(struct device *device, const struct context_f
     list_init(&context->spare_fences);
     supply_init(&context->supply, device, context);
     timeline_init(&context->parked, NULL, device_new_ticket(device));
+    if (device_is_pinned(device)) {
+        list_for_each (struct context, other, &device->context_list, link) {
+            context_add_user(other, context, ACCESS_BY_PROGRAM);
+            context_add_user(context, other, ACCESS_BY_PROGRAM);
+        }
+    }
     list_append(&device->context_list, &context->link);
     store_relaxed(&device->guests, device->guests + context->is_guest);
     return context;
 }
 
-CUresult context_introduce(CUcontext handle, struct device *host, struct context **context)
+SLOW_PATH CUresult context_introduce(CUcontext handle, struct device *host,
+                                     struct context **context)
 {
     struct context_facts facts;
 
@@ -87,6 +95,16 @@ CUresult context_introduce(CUcontext handle, struct device *host, struct context
     }
     device_hint = host;
     return CUDA_SUCCESS;
+}
+
+CUresult context_lock_in(struct device *host, CUcontext handle, struct context **context)
+{
+    lock_acquire(&host->lock);
+    *context = context_find(host, handle);
+    if (*context)
+        return CUDA_SUCCESS;
+    lock_release(&host->lock);
+    return context_introduce(handle, host, context);
 }
 
 #define for_each_user(user, owner)                              \
@@ -194,12 +212,47 @@ CUresult context_synchronize_users(struct context *owner, CUcontext current)
     return CUDA_SUCCESS;
 }
 
-void context_remove_user(struct context *owner, const struct context *user)
+unsigned context_user_slot(const struct context *owner, const struct context *user)
 {
     for (unsigned slot = 1; slot < owner->user_slots; slot++)
         if (owner->users[slot] == user)
-            owner->users[slot] = NULL;
+            return slot;
+    return 0;
+}
+
+void context_add_user(struct context *owner, struct context *user, enum access_reason reason)
+{
+    unsigned slot = context_user_slot(owner, user);
+
+    if (!slot) {
+        slot = context_user_slot(owner, NULL) ?: owner->user_slots;
+        if (slot == COUNT_OF(owner->users)) {
+            warn_once("more than %d contexts share memory; no longer pooling", MOST_PEERS);
+            devices_stop_pooling();
+            return;
+        }
+        owner->users[slot] = user;
+        owner->reasons[slot] = 0;
+        owner->user_slots += slot == owner->user_slots;
+    }
+    owner->reasons[slot] |= reason;
+}
+
+void context_remove_user(struct context *owner, const struct context *user)
+{
+    unsigned slot = context_user_slot(owner, user);
+
+    if (slot)
+        owner->users[slot] = NULL;
     settle_parked(owner);
+}
+
+CUcontext context_any_resident(const struct device *device)
+{
+    list_for_each (struct context, context, &device->context_list, link)
+        if (!context->is_guest)
+            return context->facts.handle;
+    return NULL;
 }
 
 void context_delete(struct context *context)
@@ -215,7 +268,9 @@ void context_delete(struct context *context)
     timeline_settle(&context->parked, UINT64_MAX);
     timeline_finish(&context->parked);
     ledger_drop_context(context);
-    supply_abandon(&context->supply);
+    list_for_each (struct supply, supply, &device->supplies, link)
+        if (supply->context == context)
+            supply_abandon(supply);
     fence_drop(context->probe);
     fences_discard(context);
     map_clear(&context->default_streams);

@@ -56,6 +56,9 @@ FAST_PATH CUresult context_lock(CUcontext handle, struct context **context)
     return likely(*context) ? CUDA_SUCCESS : context_introduce(handle, NULL, context);
 }
 
+/* As context_introduce with a host, likewise. */
+CUresult context_lock_in(struct device *host, CUcontext handle, struct context **context);
+
 /* All of the context's work from before `ticket` is over: settles what waited for that. */
 void context_settle(struct context *context, uint64_t ticket);
 
@@ -72,8 +75,13 @@ bool context_has_capturing_user(const struct context *owner);
 /* Waits for every context that can reach the memory of `owner`. Inside the gate; unlocks. */
 CUresult context_synchronize_users(struct context *owner, CUcontext current);
 
-/* `user` can no longer reach the memory of `owner`. */
+/* Who else can reach the memory of `owner`. The slot of one that can't is 0. */
+unsigned context_user_slot(const struct context *owner, const struct context *user);
+void context_add_user(struct context *owner, struct context *user, enum access_reason reason);
 void context_remove_user(struct context *owner, const struct context *user);
+
+/* A context of the device's own, or NULL. */
+CUcontext context_any_resident(const struct device *device);
 
 /* The context has ended: drops its record, and all that died with it. The gate is closed. */
 void context_delete(struct context *context);

@@ -3,13 +3,17 @@
 #include <string.h>
 
 #include "pool/device/capture.h"
+#include "pool/device/ipc.h"
 #include "pool/device/lifetime.h"
+#include "pool/device/mappings.h"
+#include "pool/device/mempool.h"
 #include "pool/device/supply.h"
 
 struct devices devices;
 __thread struct device *device_hint;
 
 static struct lock creation_lock;
+static struct sizing_options pinned_sizing = {.limit.bytes = LIMIT_NONE};
 
 void devices_start(const struct driver *driver, const struct options *options,
                    const struct observer *observer)
@@ -18,8 +22,9 @@ void devices_start(const struct driver *driver, const struct options *options,
     devices.options = options;
     devices.observer = observer;
     devices.served = options->served;
-    devices.has_arenas = sizing_is_set(&options->device);
+
     devices.mempool_version = 1;
+    pinned_sizing.keep = options->device.keep;
     devices.stopwatch = stopwatch_start();
 }
 
@@ -31,11 +36,15 @@ void devices_stop_pooling(void)
 void devices_forget(void)
 {
     memset(devices.all, 0, sizeof(devices.all));
-    devices.count = 0;
+    devices.slots = 0;
     device_hint = NULL;
     creation_lock = (struct lock){0};
     capture_forget_all();
     lifetime_forget_all();
+    mempools_forget_all();
+    mappings_forget_all();
+    exports_forget_all();
+    imports_forget_all();
 }
 
 static struct device *new_device(CUdevice ordinal, size_t total)
@@ -46,7 +55,9 @@ static struct device *new_device(CUdevice ordinal, size_t total)
         return NULL;
     device->ordinal = ordinal;
     device->total = total;
-    device->limit = limit_bytes(devices.options->device.limit, total);
+    device->sizing = ordinal == PINNED_DEVICE ? &pinned_sizing : &devices.options->device;
+    device->has_arenas = sizing_is_set(device->sizing);
+    device->limit = limit_bytes(device->sizing->limit, total);
     device->allocation_records.record_size = sizeof(struct allocation);
     device->context_records.record_size = sizeof(struct context);
     device->stream_records.record_size = sizeof(struct stream);
@@ -59,28 +70,30 @@ static struct device *new_device(CUdevice ordinal, size_t total)
 
 CUresult device_get(CUdevice ordinal, struct device **device)
 {
-    size_t total;
+    size_t total = SIZE_MAX;
+    int slot = SLOT_OF(ordinal);
 
     *device = device_if_used(ordinal);
     if (*device)
         return CUDA_SUCCESS;
-    TRY(DRIVER(cuDeviceTotalMem_v2)(&total, ordinal));
-    if (ordinal < 0 || ordinal >= MOST_DEVICES) {
+    if (ordinal != PINNED_DEVICE)
+        TRY(DRIVER(cuDeviceTotalMem_v2)(&total, ordinal));
+    if (slot < 0 || slot >= DEVICE_SLOTS) {
         warn_once("device %d is beyond the %d that gpupool can serve", ordinal, MOST_DEVICES);
         return CUDA_ERROR_INVALID_DEVICE;
     }
 
     lock_acquire(&creation_lock);
-    if (!devices.all[ordinal])
-        store_release(&devices.all[ordinal], new_device(ordinal, total));
-    if (ordinal >= devices.count)
-        store_release(&devices.count, ordinal + 1);
-    *device = devices.all[ordinal];
+    if (!devices.all[slot])
+        store_release(&devices.all[slot], new_device(ordinal, total));
+    if (slot >= devices.slots)
+        store_release(&devices.slots, slot + 1);
+    *device = devices.all[slot];
     lock_release(&creation_lock);
     return *device ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-void *device_search_all(device_finder *find, const void *key)
+__attribute__((noinline)) void *device_search_all(device_finder *find, const void *key)
 {
     for_each_device (device) {
         lock_acquire(&device->lock);

@@ -18,15 +18,21 @@
 
 #define MOST_PEERS MOST_DEVICES
 
+/* Arrays by device have the pinned one first. */
+#define DEVICE_SLOTS (1 + MOST_DEVICES)
+#define SLOT_OF(ordinal) ((ordinal) + 1)
+
 /* A pool, and where its chunks come from. */
 struct supply {
     struct pool pool;
     struct policy policy;
     struct link link; /* in its device */
     struct device *device;
-    struct context *context; /* whose cuMemAlloc it calls; NULL for the driver's default pool */
+    struct context *context; /* that owns the chunks; NULL for the driver's default pool */
     struct lock growth; /* so that two misses don't add two chunks; taken before the device's */
     size_t available;   /* at the last growth */
+    unsigned pinned_flags;
+    bool is_overgrown; /* it grew when idle chunks should have gone first, but couldn't */
 };
 
 /* What the driver says of a context. */
@@ -34,6 +40,11 @@ struct context_facts {
     CUcontext handle;
     CUdevice ordinal;
     CUgreenCtx green;
+};
+
+enum access_reason {
+    ACCESS_BY_PROGRAM = 1,
+    ACCESS_FOR_MEMPOOL = 2, /* ours, for async blocks in an arena */
 };
 
 /* A device also keeps records of guests: contexts and streams of other devices that can reach its
@@ -55,6 +66,7 @@ struct context {
     /* The contexts that can reach its memory, itself first. Slots may be NULL, and never move. */
     struct context *users[1 + MOST_PEERS];
     unsigned user_slots;
+    uint8_t reasons[1 + MOST_PEERS]; /* enum access_reason, or-ed */
 
     struct supply supply;
     struct timeline parked; /* frees that wait for all of the users; its id is the context's */
@@ -65,7 +77,8 @@ struct stream {
     struct context *context;
     CUstream handle; /* NULL once the stream is gone; the record stays until its work is over */
     uintptr_t key;
-    void *label; /* the observer's */
+    void *label;      /* the observer's */
+    bool is_blocking; /* a created stream that is ordered with the legacy one */
 
     uint64_t owed;       /* the newest ticket that some memory waits for */
     struct fence *fence; /* the newest, or NULL */
@@ -83,6 +96,9 @@ struct allocation {
     uint64_t serial;
     uint32_t tag;
     bool is_leaving; /* a free of it is in the driver */
+
+    struct export *export;    /* or NULL */
+    unsigned holds, mappings; /* of virtual memory: the program's handles, and where it is mapped */
 
     /* If it was handed out in stream order: earlier work there may touch it until `owed`. */
     struct stream *stream;
@@ -105,18 +121,27 @@ struct device {
     uint64_t ticket; /* the newest; may be read without the lock */
     uint64_t serial;
     struct map allocations, streams, contexts;
+    struct map handles; /* allocations whose address is not that of memory which they hold */
     struct depot allocation_records;
 
+    const struct sizing_options *sizing;
+    bool has_arenas;
     size_t total, limit;
+    size_t said_free;    /* to the program, last time it asked */
     size_t charged;      /* against the limit: chunks, and the driver's own allocations */
     size_t direct;       /* the second of those */
     unsigned in_transit; /* chunks on their way from the driver or to it */
-    uint64_t releases;
-    unsigned guests; /* contexts; may be read without the lock */
+    size_t released;     /* in all the chunks that have gone back */
+    unsigned guests;     /* contexts; may be read without the lock */
 
     struct link context_list, supplies;
     struct depot context_records, stream_records, fence_records;
     struct mempool mempool;
+    struct {
+        size_t live, high; /* as requested */
+        size_t pooled;     /* the part of `live` that is ours */
+    } async_use;
+    uint64_t async_peers; /* a bit for each device that the default pool is open to */
     struct supply async;
 };
 
@@ -124,12 +149,12 @@ extern struct devices {
     const struct driver *driver;
     const struct options *options;
     const struct observer *observer;
-    unsigned served; /* enum served */
-    bool has_arenas;
+    unsigned served;           /* enum served */
+    unsigned blocking_streams; /* that there have been, at least; it stops at 2 */
     uint64_t mempool_version;
     struct stopwatch stopwatch;
-    int count; /* one past the highest ordinal in use */
-    struct device *all[MOST_DEVICES];
+    int slots; /* none beyond these is in use */
+    struct device *all[DEVICE_SLOTS];
 } devices;
 
 #define DRIVER(function) (devices.driver->function)
@@ -153,21 +178,29 @@ extern struct devices {
         unlocked_result;                      \
     })
 
-#define for_each_device(device) \
-    for (struct device *device = device_after(-1); device; device = device_after(device->ordinal))
+#define for_each_device(each)                                         \
+    for (struct device *each = device_after(PINNED_DEVICE - 1); each; \
+         each = device_after(each->ordinal))
 
 static inline struct device *device_after(CUdevice ordinal)
 {
-    for (int count = load_acquire(&devices.count); ++ordinal < count;)
-        if (load_acquire(&devices.all[ordinal]))
-            return devices.all[ordinal];
+    for (int slot = SLOT_OF(ordinal) + 1; slot < load_acquire(&devices.slots); slot++)
+        if (load_acquire(&devices.all[slot]))
+            return devices.all[slot];
     return NULL;
 }
 
 /* The record of a device if there is one yet, or NULL. */
 static inline struct device *device_if_used(CUdevice ordinal)
 {
-    return ordinal >= 0 && ordinal < MOST_DEVICES ? load_acquire(&devices.all[ordinal]) : NULL;
+    bool is_valid = ordinal >= PINNED_DEVICE && ordinal < MOST_DEVICES;
+
+    return is_valid ? load_acquire(&devices.all[SLOT_OF(ordinal)]) : NULL;
+}
+
+static inline bool device_is_pinned(const struct device *device)
+{
+    return device->ordinal == PINNED_DEVICE;
 }
 
 /* Makes the record if need be. No lock may be held. */

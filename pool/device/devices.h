@@ -11,9 +11,20 @@
 
 #define MOST_DEVICES 64
 
+/* Pinned host memory has its books kept as if it were one more device, with no limit. */
+#define PINNED_DEVICE ((CUdevice)-1)
+#define NO_DEVICE CU_DEVICE_INVALID
+
 enum memory_kind {
     MEMORY_SYNC,
-    MEMORY_ASYNC,
+    MEMORY_ASYNC,    /* from the device's default pool */
+    MEMORY_OWN_POOL, /* from any other */
+    MEMORY_GRAPH,    /* a node of a graph: not charged, since it is launches that allocate */
+    MEMORY_PITCHED,
+    MEMORY_MANAGED,
+    MEMORY_ARRAY,   /* its address is its handle */
+    MEMORY_VIRTUAL, /* likewise */
+    MEMORY_PINNED,
 };
 
 enum memory_source {
@@ -41,18 +52,37 @@ struct origin {
     } role;
 };
 
+/* The program's own call to the driver, made at the right moment by a function below. */
+struct call {
+    CUresult (*make)(const struct call *call);
+};
+
 struct request {
     enum memory_kind kind;
     size_t size;
     CUstream stream; /* NULL unless the kind is stream-ordered */
     struct origin origin;
     uintptr_t address; /* the answer */
+
+    /* The program's call, which sets `address` and may correct `size`. NULL for a plain
+     * cuMemAlloc or cuMemAllocAsync. */
+    const struct call *call;
 };
+
+#define SHORTAGE_HOLDERS 3
 
 /* The state of a device when it refused a request. */
 struct shortage {
     const struct request *request;
-    size_t largest_free, driver_free, limit;
+    size_t live, reserved, largest_free;
+    size_t limit, total, driver_free;
+    size_t sized_free;    /* free, in chunks that the user sized */
+    uint64_t allocations; /* as from devices_count_allocations */
+    bool is_probe;        /* it asks for all that was said to be free, or a half, or a quarter... */
+    struct holder {
+        const char *library; /* NULL after the last */
+        size_t bytes, blocks;
+    } holders[SHORTAGE_HOLDERS];
 };
 
 /* Told of each event under the lock of its device, so in the order in which they took effect.
@@ -69,6 +99,9 @@ struct observer {
     void (*release)(int device, uintptr_t address, size_t size);
     void (*stall)(int device, uint64_t nanoseconds);
     void (*fail)(int device, void *stream, const struct shortage *shortage);
+
+    /* The same failure, once the device is unlocked. */
+    void (*explain)(int device, const struct shortage *shortage);
 };
 
 /* Comes before any other call, and calls no driver. The arguments must last. */
@@ -81,21 +114,42 @@ void devices_stop_pooling(void);
 /* In a forked child: forgets all memory without freeing it, whatever other threads were doing. */
 void devices_forget(void);
 
-/* The size is not 0. */
+/* In the request's stream or, without one, in the current context. No size below is 0. */
 CUresult devices_allocate(struct request *request);
 
-/* Either takes any pointer that the driver's would. `stream` is NULL for cuMemFree. */
+CUresult devices_allocate_from(struct request *request, CUmemoryPool pool);
+CUresult devices_allocate_pinned(struct request *request, unsigned flags);
+
+/* For cuMemCreate, which needs no context. */
+CUresult devices_allocate_on(struct request *request, CUdevice device);
+
+/* Takes any pointer that the driver's free would. `stream` is NULL for cuMemFree. */
 CUresult devices_free(uintptr_t address, CUstream stream);
 
-/* The program's own call to the driver, made at the right moment by a function below. */
-struct call {
-    CUresult (*make)(const struct call *call);
-};
+CUresult devices_free_pinned(uintptr_t address, const struct call *call);
+CUresult devices_destroy_array(uintptr_t handle, const struct call *call);
+
+/* Memory from cuMemCreate lasts until its handle has been released, and it is mapped nowhere. The
+ * call that retains it sets `*handle`. */
+CUresult devices_map(uintptr_t address, size_t size, uintptr_t handle, const struct call *call);
+CUresult devices_unmap(uintptr_t address, size_t size, const struct call *call);
+CUresult devices_retain_handle(const CUmemGenericAllocationHandle *handle, uintptr_t address,
+                               const struct call *call);
+CUresult devices_release_handle(uintptr_t handle, const struct call *call);
+
+/* For a call that takes memory for the driver's own use. If it runs out, the idle memory of
+ * `device`, or of all for NO_DEVICE, goes back, and it is made once more. */
+CUresult devices_rescue(CUdevice device, const struct call *call);
 
 /* `call` waits for a stream, or for a context; NULL is the current one. */
 CUresult devices_synchronize_stream(CUstream stream, const struct call *call);
 CUresult devices_synchronize_context(CUcontext context, const struct call *call);
 CUresult devices_synchronize_event(const struct call *call);
+
+CUresult devices_query_stream(CUstream stream, const struct call *call);
+
+/* The program is creating a stream with these flags. */
+void devices_note_stream(unsigned flags);
 
 CUresult devices_destroy_stream(CUstream stream, const struct call *call);
 
@@ -104,6 +158,7 @@ CUresult devices_detach_context(CUcontext context, const struct call *call);
 CUresult devices_destroy_green_context(CUgreenCtx green, const struct call *call);
 
 /* `call` sets `*context`. */
+CUresult devices_create_context(CUdevice device, const CUcontext *context, const struct call *call);
 CUresult devices_retain_primary(CUdevice device, const CUcontext *context, const struct call *call);
 CUresult devices_release_primary(CUdevice device, const struct call *call);
 CUresult devices_reset_primary(CUdevice device, const struct call *call);
@@ -115,17 +170,45 @@ CUresult devices_disable_peer(CUcontext owner, const struct call *call);
 CUresult devices_begin_capture(CUstream stream, const struct call *call);
 CUresult devices_end_capture(CUstream stream, const struct call *call);
 
-/* `call` makes `stream` wait for an event, which is how a stream joins a capture. */
-CUresult devices_wait_for_event(CUstream stream, const struct call *call);
+/* A stream joins a capture by waiting for an event that was recorded in it. */
+CUresult devices_record_event(CUevent event, CUstream stream, const struct call *call);
+CUresult devices_wait_for_event(CUstream stream, CUevent event, const struct call *call);
 
-/* A call has changed which memory pool is current on some device, or a pool's attributes. */
+/* A call has changed which memory pool is current on some device. */
 void devices_note_mempool_change(void);
 
-/* A pooled block, and where it lies. */
+/* The program has got the handle of a pool whose memory is on `device`. */
+void devices_note_mempool(CUmemoryPool pool, CUdevice device);
+
+/* For the default pool, these take in the memory that we serve in its name. */
+CUresult devices_get_mempool_attribute(CUmemoryPool pool, CUmemPool_attribute attribute,
+                                       void *value, const struct call *call);
+CUresult devices_set_mempool_attribute(CUmemoryPool pool, CUmemPool_attribute attribute,
+                                       const struct call *call);
+CUresult devices_trim_mempool(CUmemoryPool pool, const struct call *call);
+CUresult devices_set_mempool_access(CUmemoryPool pool, const CUmemAccessDesc *changes, size_t count,
+                                    const struct call *call);
+
+/* As cuMemGetInfo: the pools' free bytes are free, and neither figure is above the limit. */
+CUresult devices_get_info(size_t *free, size_t *total);
+
+/* The total that the program is told of, given the device's own. */
+size_t devices_total(size_t total);
+
+/* As cuIpcGetMemHandle, cuIpcOpenMemHandle and cuIpcCloseMemHandle. Only `open`'s newer variant
+ * `counts` repeated openings. */
+typedef CUresult ipc_opener(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
+CUresult devices_export(CUipcMemHandle *handle, uintptr_t address, const struct call *call);
+CUresult devices_import(CUdeviceptr *address, const CUipcMemHandle *handle, unsigned flags,
+                        ipc_opener *open, bool counts);
+CUresult devices_close_import(uintptr_t address, const struct call *call);
+
+/* A block that the driver takes for part of a larger allocation: a pooled or an imported one. */
 struct placement {
-    struct extent block;
-    uintptr_t chunk_address;
-    size_t chunk_size;
+    uintptr_t address;
+    size_t size;
+    uint64_t id;          /* never reused, and unlike any of the driver's */
+    CUmemoryPool mempool; /* that it seems to be from, or NULL */
 };
 
 enum whereabouts {
@@ -145,6 +228,9 @@ struct device_usage {
 };
 
 struct device_usage devices_usage(CUdevice device);
+
+/* How many allocations have succeeded there. Takes no lock. */
+uint64_t devices_count_allocations(CUdevice device);
 
 /* Gives back the device's idle chunks, waiting for pending frees. Returns how many bytes went. */
 size_t devices_release_idle(CUdevice device);

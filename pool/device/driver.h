@@ -32,22 +32,28 @@
     X(cuStreamWaitEvent)          \
     X(cuThreadExchangeStreamCaptureMode)
 
-/* These are NULL on a driver that lacks them. The calls on memory pools all came together. */
-#define NEWER_DRIVER_FUNCTIONS(X) \
-    X(cuCtxRecordEvent)           \
-    X(cuDeviceGetDefaultMemPool)  \
-    X(cuDeviceGetMemPool)         \
-    X(cuMemAllocAsync)            \
-    X(cuMemAllocFromPoolAsync)    \
-    X(cuMemFreeAsync)             \
-    X(cuMemPoolGetAttribute)      \
-    X(cuMemPoolTrimTo)            \
+/* These are NULL on a driver that lacks them. Most are needed only for a program that has itself
+ * made one of their family. */
+#define OPTIONAL_DRIVER_FUNCTIONS(X) \
+    X(cuCtxEnablePeerAccess)         \
+    X(cuCtxRecordEvent)              \
+    X(cuDeviceGetDefaultMemPool)     \
+    X(cuDeviceGetMemPool)            \
+    X(cuIpcGetMemHandle)             \
+    X(cuMemAllocAsync)               \
+    X(cuIpcCloseMemHandle)           \
+    X(cuMemFreeHost)                 \
+    X(cuMemHostAlloc)                \
+    X(cuMemFreeAsync)                \
+    X(cuMemPoolGetAttribute)         \
+    X(cuMemPoolTrimTo)               \
+    X(cuStreamGetFlags)              \
     X(cuStreamGetGreenCtx)
 
 struct driver {
 #define DRIVER_FIELD(name) __typeof__(&(name)) name;
     DRIVER_FUNCTIONS(DRIVER_FIELD)
-    NEWER_DRIVER_FUNCTIONS(DRIVER_FIELD)
+    OPTIONAL_DRIVER_FUNCTIONS(DRIVER_FIELD)
 #undef DRIVER_FIELD
 };
 

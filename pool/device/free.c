@@ -6,24 +6,53 @@
 /* A few microseconds: the call itself takes about that long on an idle GPU. */
 #define SHORTEST_STALL_TICKS 20000
 
+#define MOST_PARKED (256 * MIB)
+
 static inline void *find_allocation(struct device *device, const void *address)
 {
-    return ledger_find(device, (uintptr_t)address);
+    struct allocation *allocation = ledger_find(device, (uintptr_t)address);
+
+    return allocation && likely(allocation->extent.kind != MEMORY_PINNED) ? allocation : NULL;
 }
 
-static CUresult call_driver(uintptr_t address, CUstream stream)
+static void *find_pinned(struct device *device, const void *address)
 {
+    struct allocation *allocation = ledger_find(device, (uintptr_t)address);
+
+    return allocation && allocation->extent.kind == MEMORY_PINNED ? allocation : NULL;
+}
+
+/* The program's `call`, or without one the free that `stream` implies. */
+static CUresult call_driver(uintptr_t address, CUstream stream, const struct call *call)
+{
+    if (call)
+        return call->make(call);
     return stream ? DRIVER(cuMemFreeAsync)(address, stream) : DRIVER(cuMemFree_v2)(address);
 }
 
+static void strike_out_graph_block(uintptr_t address, CUstream handle)
+{
+    struct stream_name name;
+    bool has_stream = handle && stream_name_of(handle, &name) == CUDA_SUCCESS;
+    struct allocation *allocation =
+        device_search(ledger_find_handle, &(struct handle_key){address, MEMORY_GRAPH});
+
+    if (allocation) {
+        ledger_remove(device_hint, allocation, has_stream ? stream_find(device_hint, &name) : NULL);
+        lock_release(&device_hint->lock);
+    }
+}
+
 /* The driver would take a second free of the block at a chunk's base, and free the whole chunk. */
-SLOW_PATH static CUresult free_unknown(uintptr_t address, CUstream stream)
+SLOW_PATH static CUresult free_unknown(uintptr_t address, CUstream stream, const struct call *call)
 {
     struct placement placement;
 
     if (devices_locate(address, &placement) != OUTSIDE_POOLS)
         return CUDA_ERROR_INVALID_VALUE;
-    return call_driver(address, stream);
+    TRY(call_driver(address, stream, call));
+    strike_out_graph_block(address, stream);
+    return CUDA_SUCCESS;
 }
 
 static void note_stall(const struct device *device, uint64_t start_ticks)
@@ -35,14 +64,14 @@ static void note_stall(const struct device *device, uint64_t start_ticks)
 }
 
 SLOW_PATH static CUresult free_in_driver(struct device *device, struct allocation *allocation,
-                                         struct stream *stream)
+                                         struct stream *stream, const struct call *call)
 {
     uintptr_t address = allocation->extent.address;
     uint64_t serial = allocation->serial, start = arch_ticks();
     CUstream handle = stream ? stream->handle : NULL;
 
     allocation->is_leaving = true;
-    CUresult result = UNLOCKED(device, call_driver(address, handle));
+    CUresult result = UNLOCKED(device, call_driver(address, handle, call));
     if (!stream)
         note_stall(device, start);
     if (allocation->serial != serial)
@@ -52,6 +81,22 @@ SLOW_PATH static CUresult free_in_driver(struct device *device, struct allocatio
     if (result == CUDA_SUCCESS)
         ledger_remove(device, allocation, stream && stream->handle ? stream : NULL);
     return result;
+}
+
+static struct supply *supply_of(const struct allocation *allocation)
+{
+    return container_of(piece_chunk(allocation->piece)->pool, struct supply, pool);
+}
+
+/* An older driver can't be asked whether a context has got past a free, so now and then a deferred
+ * free must wait after all. */
+static bool may_defer(const struct allocation *allocation)
+{
+    const struct pool *pool = &supply_of(allocation)->pool;
+
+    return devices.options->free_mode == FREE_DEFERRED &&
+           (DRIVER(cuCtxRecordEvent) || pool_free_bytes(pool) - shelved_bytes(pool->settled) <
+                                            size_max(MOST_PARKED, pool->peak_used / 8));
 }
 
 static void park(struct device *device, struct allocation *allocation)
@@ -66,6 +111,7 @@ static CUresult wait_and_free(struct device *device, struct allocation *allocati
                               CUcontext current)
 {
     struct context *owner = allocation->context;
+    struct supply *supply = supply_of(allocation);
 
     if (unlikely(context_has_capturing_user(owner))) {
         park(device, allocation);
@@ -81,7 +127,7 @@ static CUresult wait_and_free(struct device *device, struct allocation *allocati
 
     pool_put(allocation->piece);
     ledger_remove(device, allocation, NULL);
-    supply_tidy(&owner->supply);
+    supply_tidy(supply);
     return CUDA_SUCCESS;
 }
 
@@ -90,7 +136,7 @@ static CUresult free_sync_block(struct device *device, struct allocation *alloca
 {
     uint64_t serial = allocation->serial;
 
-    if (devices.options->free_mode == FREE_DEFERRED) {
+    if (may_defer(allocation)) {
         park(device, allocation);
         return CUDA_SUCCESS;
     }
@@ -119,7 +165,7 @@ static void free_async_block(struct device *device, struct allocation *allocatio
     supply_tidy(&device->async);
 }
 
-static CUresult free_now(uintptr_t address)
+FAST_PATH CUresult free_now(uintptr_t address, device_finder *find, const struct call *call)
 {
     CUcontext current;
 
@@ -128,14 +174,14 @@ static CUresult free_now(uintptr_t address)
     if (unlikely(!current))
         TRY(DRIVER(cuMemFree_v2)(0));
 
-    struct allocation *allocation = device_search(find_allocation, (const void *)address);
+    struct allocation *allocation = device_search(find, (const void *)address);
     if (unlikely(!allocation))
-        return free_unknown(address, NULL);
+        return free_unknown(address, NULL, call);
 
     struct device *device = device_hint;
     CUresult result = CUDA_SUCCESS;
     if (unlikely(!allocation->piece))
-        result = free_in_driver(device, allocation, NULL);
+        result = free_in_driver(device, allocation, NULL, call);
     else if (allocation->extent.kind == MEMORY_ASYNC)
         free_async_block(device, allocation);
     else
@@ -151,7 +197,7 @@ SLOW_PATH static CUresult free_in_capture(uintptr_t address, CUstream stream)
     struct placement placement;
 
     if (devices_locate(address, &placement) == OUTSIDE_POOLS)
-        return call_driver(address, stream);
+        return free_unknown(address, stream, NULL);
     if (stream == CU_STREAM_LEGACY)
         TRY(DRIVER(cuStreamQuery)(stream));
     return CUDA_ERROR_INVALID_VALUE;
@@ -186,12 +232,12 @@ static CUresult free_in_stream(uintptr_t address, CUstream handle)
     TRY(stream_name_of(handle, &name));
     TRY(lock_records(address, &name, &allocation, &stream));
     if (unlikely(!allocation))
-        return free_unknown(address, handle);
+        return free_unknown(address, handle, NULL);
 
     struct device *device = device_hint;
     struct piece *piece = allocation->piece;
     if (unlikely(!piece)) {
-        CUresult result = free_in_driver(device, allocation, stream);
+        CUresult result = free_in_driver(device, allocation, stream, NULL);
 
         lock_release(&device->lock);
         return result;
@@ -212,6 +258,25 @@ static CUresult free_in_stream(uintptr_t address, CUstream handle)
 __attribute__((flatten)) CUresult devices_free(uintptr_t address, CUstream stream)
 {
     if (unlikely(!address))
-        return call_driver(address, stream);
-    return stream ? free_in_stream(address, stream) : free_now(address);
+        return call_driver(address, stream, NULL);
+    return stream ? free_in_stream(address, stream) : free_now(address, find_allocation, NULL);
+}
+
+CUresult devices_free_pinned(uintptr_t address, const struct call *call)
+{
+    return address ? free_now(address, find_pinned, call) : call->make(call);
+}
+
+CUresult devices_destroy_array(uintptr_t handle, const struct call *call)
+{
+    struct allocation *allocation =
+        device_search(ledger_find_handle, &(struct handle_key){handle, MEMORY_ARRAY});
+
+    if (!allocation)
+        return call->make(call);
+
+    struct device *device = device_hint;
+    CUresult result = free_in_driver(device, allocation, NULL, call);
+    lock_release(&device->lock);
+    return result;
 }

@@ -8,15 +8,15 @@
 struct job {
     struct request *request;
     struct device *device;
-    struct context *context;
-    struct stream *stream; /* NULL unless it is stream-ordered */
-    struct supply *supply; /* NULL if it is forwarded */
-    size_t size;           /* rounded for the pool */
+    struct context *context; /* NULL if the call needs none */
+    struct stream *stream;   /* NULL unless it is stream-ordered */
+    struct supply *supply;   /* NULL if it is forwarded */
+    size_t size;             /* rounded for the pool */
 
     struct relaxation relaxation;
     bool is_frugal;   /* memory is short: any wait, and any chunk that fits, will do */
-    bool was_refused; /* by the driver, when the device had made `releases` */
-    uint64_t releases;
+    bool was_refused; /* by the driver, when the device had `released` this much */
+    size_t released;
     struct piece *piece; /* the answer, if it is pooled */
 };
 
@@ -24,15 +24,18 @@ struct job {
  * for it. Then tells the observer of a refusal. */
 CUresult job_run(struct job *job, CUresult (*attempt)(struct job *job));
 
+/* An attempt that leaves the request to the driver, within the limit. */
+CUresult forward_attempt(struct job *job);
+
+/* For a request on a stream that is capturing. Called with no lock held, and needs no visit. */
+CUresult forward_into_graph(struct request *request);
+
 /* Each sets `job->piece` from free memory, and returns true if it could. The first calls no driver,
  * and needs no visit. The second asks what has finished, and may make the stream wait. */
 bool reuse_ready(struct job *job);
 bool reuse_across_streams(struct job *job, bool prefers_waiting);
 
 /* Gives back all the idle chunks that can go. `stream` is the caller's own, or NULL. */
-void reclaim(struct device *device, struct stream *stream, enum patience patience);
-
-/* Waits for every free that is pending on the device, where no capture forbids it. */
-void drain(struct device *device);
+void reclaim_supply(struct supply *supply, struct stream *stream, enum patience patience);
 
 #endif

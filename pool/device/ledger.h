@@ -7,8 +7,11 @@
 /* Takes an allocation off the books, and tells the observer. Its piece is the caller's to free. */
 void ledger_remove(struct device *device, struct allocation *allocation, struct stream *stream);
 
+/* The same, for one that can no longer be found by its address. */
+void ledger_strike_out(struct device *device, struct allocation *allocation, struct stream *stream);
+
 /* Enters an allocation that has just been made, and tells the observer. One that isn't pooled has
- * been charged already. The caller sets its context, and any piece. NULL if there is no room. */
+ * been charged already. The caller sets any context and piece. NULL if there is no room. */
 struct allocation *ledger_add(struct device *device, const struct request *request,
                               enum memory_source source, struct stream *stream);
 
@@ -19,6 +22,17 @@ static inline struct allocation *ledger_find(struct device *device, uintptr_t ad
 
     return allocation && likely(!allocation->is_leaving) ? allocation : NULL;
 }
+
+/* As a device_finder: the allocation that has this kind and address, among the handles. */
+struct handle_key {
+    uintptr_t address;
+    enum memory_kind kind;
+};
+
+void *ledger_find_handle(struct device *device, const void *key);
+
+/* Adds up the live bytes, and finds the libraries that hold the most. */
+void ledger_survey(const struct device *device, struct shortage *shortage);
 
 /* Removes the allocations that died with the context. */
 void ledger_drop_context(struct context *context);

@@ -3,10 +3,11 @@
 #include <string.h>
 
 #include "pool/device/capture.h"
+#include "pool/device/ipc.h"
 #include "pool/device/job.h"
+#include "pool/device/peers.h"
 
-/* Taken before any gate. One context ends at a time, and a primary one doesn't revive meanwhile. */
-static struct lock lock;
+struct lock lifetime_lock;
 
 static struct primary {
     CUcontext handle;
@@ -15,7 +16,7 @@ static struct primary {
 
 void lifetime_forget_all(void)
 {
-    lock = (struct lock){0};
+    lifetime_lock = (struct lock){0};
     memset(primaries, 0, sizeof(primaries));
 }
 
@@ -38,7 +39,7 @@ CUresult devices_destroy_stream(CUstream stream, const struct call *call)
 struct ending {
     CUcontext handle; /* or NULL */
     CUgreenCtx green; /* or NULL */
-    CUdevice primary; /* or CU_DEVICE_INVALID; its green contexts end with it */
+    CUdevice primary; /* or NO_DEVICE; its green contexts end with it */
     const struct call *call;
 
     /* Asked after a call that succeeded; NULL if the call always ends the context. */
@@ -66,8 +67,7 @@ static void trim_async(const struct ending *ending, struct device *device)
     struct context *context = first_concerned(ending, device);
 
     if (context && !context->is_guest && !context->facts.green) {
-        if (!ending->has_ended)
-            context_catch_up(context, WAIT_FOR_IT);
+
         streams_catch_up(device, NULL, ONLY_ASK);
         supply_trim(&device->async, 0);
     }
@@ -107,37 +107,59 @@ static void conclude(struct device *device, bool has_ended)
 /* With no call, the context has ended already. */
 static CUresult end_locked(const struct ending *ending)
 {
-    bool is_closed[MOST_DEVICES] = {false};
+    bool is_closed[DEVICE_SLOTS] = {false};
 
     for_each_device (device)
-        is_closed[device->ordinal] = prepare(ending, device);
+        is_closed[SLOT_OF(device->ordinal)] = prepare(ending, device);
 
     CUresult result = ending->call ? ending->call->make(ending->call) : CUDA_SUCCESS;
     bool has_ended = result == CUDA_SUCCESS && (!ending->has_ended || ending->has_ended(ending));
     for_each_device (device)
-        if (is_closed[device->ordinal])
+        if (is_closed[SLOT_OF(device->ordinal)])
             conclude(device, has_ended);
-    if (has_ended)
+    if (has_ended) {
         capture_forget_context(ending->handle);
+        imports_forget_context(ending->handle);
+    }
     return result;
+}
+
+/* The driver's call would wait for the context's work with our gates closed, and so hold up other
+ * contexts. This waits first, with them open. */
+static void wait_for_work(const struct ending *ending)
+{
+    for_each_device (device) {
+        lock_acquire(&device->lock);
+        if (first_concerned(ending, device)) {
+            struct relaxation relaxation = visit_begin(device);
+
+            list_for_each (struct context, context, &device->context_list, link)
+                if (concerns(ending, &context->facts))
+                    context_catch_up(context, WAIT_FOR_IT);
+            visit_end(device, relaxation);
+        }
+        lock_release(&device->lock);
+    }
 }
 
 static CUresult end(const struct ending *ending)
 {
-    lock_acquire(&lock);
+    if (!ending->has_ended)
+        wait_for_work(ending);
+    lock_acquire(&lifetime_lock);
     CUresult result = end_locked(ending);
-    lock_release(&lock);
+    lock_release(&lifetime_lock);
     return result;
 }
 
 CUresult devices_destroy_context(CUcontext context, const struct call *call)
 {
-    return end(&(struct ending){.handle = context, .primary = CU_DEVICE_INVALID, .call = call});
+    return end(&(struct ending){.handle = context, .primary = NO_DEVICE, .call = call});
 }
 
 CUresult devices_destroy_green_context(CUgreenCtx green, const struct call *call)
 {
-    return end(&(struct ending){.green = green, .primary = CU_DEVICE_INVALID, .call = call});
+    return end(&(struct ending){.green = green, .primary = NO_DEVICE, .call = call});
 }
 
 /* A context must be current to be detached, and is popped if that was its last user. */
@@ -150,7 +172,7 @@ static bool is_no_longer_current(const struct ending *ending)
 
 CUresult devices_detach_context(CUcontext context, const struct call *call)
 {
-    return end(&(struct ending){context, NULL, CU_DEVICE_INVALID, call, is_no_longer_current});
+    return end(&(struct ending){context, NULL, NO_DEVICE, call, is_no_longer_current});
 }
 
 static bool is_valid(CUdevice device)
@@ -158,13 +180,25 @@ static bool is_valid(CUdevice device)
     return device >= 0 && device < MOST_DEVICES;
 }
 
+CUresult devices_create_context(CUdevice device, const CUcontext *context, const struct call *call)
+{
+    lock_acquire(&lifetime_lock);
+    CUresult result = devices_rescue(device, call);
+    if (result == CUDA_SUCCESS)
+        peers_welcome(*context);
+    lock_release(&lifetime_lock);
+    return result;
+}
+
 CUresult devices_retain_primary(CUdevice device, const CUcontext *context, const struct call *call)
 {
-    lock_acquire(&lock);
-    CUresult result = call->make(call);
-    if (result == CUDA_SUCCESS && is_valid(device))
+    lock_acquire(&lifetime_lock);
+    CUresult result = devices_rescue(device, call);
+    if (result == CUDA_SUCCESS && is_valid(device)) {
         primaries[device] = (struct primary){*context, primaries[device].retains + 1};
-    lock_release(&lock);
+        peers_welcome(*context);
+    }
+    lock_release(&lifetime_lock);
     return result;
 }
 
@@ -207,11 +241,11 @@ CUresult devices_release_primary(CUdevice device, const struct call *call)
     if (!is_valid(device))
         return call->make(call);
 
-    lock_acquire(&lock);
+    lock_acquire(&lifetime_lock);
     CUresult result = release_locked(device, call);
     if (result == CUDA_SUCCESS && primaries[device].retains)
         primaries[device].retains--;
-    lock_release(&lock);
+    lock_release(&lifetime_lock);
     return result;
 }
 
@@ -220,10 +254,9 @@ CUresult devices_reset_primary(CUdevice device, const struct call *call)
     if (!is_valid(device))
         return call->make(call);
 
-    lock_acquire(&lock);
+    lock_acquire(&lifetime_lock);
     struct ending ending = ending_of_primary(device, call);
-    CUresult result = end_locked(&ending);
     primaries[device].retains = 0;
-    lock_release(&lock);
-    return result;
+    lock_release(&lifetime_lock);
+    return end(&ending);
 }

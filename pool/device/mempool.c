@@ -1,5 +1,27 @@
 #include "pool/device/mempool.h"
 
+#include "pool/device/job.h"
+#include "pool/device/lifetime.h"
+#include "pool/device/peers.h"
+
+/* From each pool's handle to its device. A handle that is reused is noted again. */
+static struct map homes;
+static struct lock homes_lock;
+
+/* Saves a thread that keeps to one pool from taking that lock. */
+static __thread struct {
+    CUmemoryPool pool;
+    struct device *device;
+    uint64_t version;
+} last_home;
+
+void mempools_forget_all(void)
+{
+    homes = (struct map){0};
+    homes_lock = (struct lock){0};
+    last_home.pool = NULL;
+}
+
 void devices_note_mempool_change(void)
 {
     __atomic_add_fetch(&devices.mempool_version, 1, __ATOMIC_RELEASE);
@@ -20,7 +42,7 @@ static struct mempool ask(CUdevice ordinal)
     CUmemoryPool handle, current;
     cuuint64_t threshold = 0;
 
-    if (!DRIVER(cuDeviceGetDefaultMemPool) ||
+    if (ordinal == PINNED_DEVICE || !DRIVER(cuDeviceGetDefaultMemPool) ||
         !INSIST(DRIVER(cuDeviceGetDefaultMemPool)(&handle, ordinal)) ||
         !INSIST(DRIVER(cuDeviceGetMemPool)(&current, ordinal)))
         return mempool;
@@ -35,10 +57,139 @@ static struct mempool ask(CUdevice ordinal)
     return mempool;
 }
 
-void mempool_refresh(struct device *device)
+SLOW_PATH void mempool_refresh(struct device *device)
 {
     struct mempool mempool = UNLOCKED(device, ask(device->ordinal));
 
     if (mempool.version > device->mempool.version)
         device->mempool = mempool;
+}
+
+void devices_note_mempool(CUmemoryPool pool, CUdevice ordinal)
+{
+    struct device *device;
+
+    if (!pool || !INSIST(device_get(ordinal, &device)))
+        return;
+    lock_acquire(&homes_lock);
+    if (map_get(&homes, (uintptr_t)pool) != device && map_put(&homes, (uintptr_t)pool, device))
+        devices_note_mempool_change();
+    lock_release(&homes_lock);
+}
+
+struct device *mempool_device(CUmemoryPool pool)
+{
+    uint64_t version = load_acquire(&devices.mempool_version);
+
+    if (unlikely(last_home.pool != pool || last_home.version != version)) {
+        lock_acquire(&homes_lock);
+        last_home.device = map_get(&homes, (uintptr_t)pool);
+        lock_release(&homes_lock);
+        last_home.pool = pool;
+        last_home.version = version;
+    }
+    return last_home.device;
+}
+
+/* The device whose default pool this is, locked; or NULL. */
+static struct device *lock_if_default(CUmemoryPool pool)
+{
+    for_each_device (device) {
+        lock_acquire(&device->lock);
+        mempool_learn(device);
+        if (pool && device->mempool.handle == pool)
+            return device;
+        lock_release(&device->lock);
+    }
+    return NULL;
+}
+
+/* To the driver our chunks are in use, all of them; and it knows nothing of an arena. */
+static uint64_t correct(const struct device *device, CUmemPool_attribute attribute, uint64_t bytes)
+{
+    size_t in_arenas = device->has_arenas ? device->async_use.pooled : 0;
+
+    switch (attribute) {
+    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
+        return size_excess(bytes, device->async.pool.buddy.reserved) + device->async_use.pooled;
+    case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
+        return devices.options->served & SERVE_ASYNC ? device->async_use.high : bytes;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
+        return bytes + in_arenas;
+    default:
+        return device->has_arenas ? size_max(bytes + in_arenas, device->async_use.high) : bytes;
+    }
+}
+
+static bool is_gauge(CUmemPool_attribute attribute)
+{
+    return attribute >= CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT &&
+           attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH;
+}
+
+CUresult devices_get_mempool_attribute(CUmemoryPool pool, CUmemPool_attribute attribute,
+                                       void *value, const struct call *call)
+{
+    TRY(call->make(call));
+
+    struct device *device = is_gauge(attribute) ? lock_if_default(pool) : NULL;
+    if (device) {
+        *(cuuint64_t *)value = correct(device, attribute, *(cuuint64_t *)value);
+        lock_release(&device->lock);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult devices_set_mempool_attribute(CUmemoryPool pool, CUmemPool_attribute attribute,
+                                       const struct call *call)
+{
+    TRY(call->make(call));
+    if (!is_gauge(attribute))
+        devices_note_mempool_change();
+
+    struct device *device =
+        attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH ? lock_if_default(pool) : NULL;
+    if (device) {
+        device->async_use.high = device->async_use.live;
+        lock_release(&device->lock);
+    }
+    return CUDA_SUCCESS;
+}
+
+/* Our idle chunks go to the driver's pool, and the program's own call says how much that keeps. */
+CUresult devices_trim_mempool(CUmemoryPool pool, const struct call *call)
+{
+    struct device *device = lock_if_default(pool);
+
+    if (device) {
+        struct relaxation relaxation = visit_begin(device);
+
+        streams_catch_up(device, NULL, ONLY_ASK);
+        list_for_each (struct supply, supply, &device->supplies, link)
+            if (!supply->context || supply->pool.is_arena)
+                reclaim_supply(supply, NULL, ONLY_ASK);
+        visit_end(device, relaxation);
+        lock_release(&device->lock);
+    }
+    return call->make(call);
+}
+
+CUresult devices_set_mempool_access(CUmemoryPool pool, const CUmemAccessDesc *changes, size_t count,
+                                    const struct call *call)
+{
+    TRY(call->make(call));
+
+    struct device *device = sizing_is_set(&devices.options->device) ? lock_if_default(pool) : NULL;
+    if (!device)
+        return CUDA_SUCCESS;
+    lock_release(&device->lock);
+
+    lock_acquire(&lifetime_lock);
+    for (const CUmemAccessDesc *change = changes; change < changes + count; change++)
+        if (change->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+            change->location.id < MOST_DEVICES && change->flags != CU_MEM_ACCESS_FLAGS_PROT_NONE)
+            device->async_peers |= UINT64_C(1) << change->location.id;
+    peers_open_arenas();
+    lock_release(&lifetime_lock);
+    return CUDA_SUCCESS;
 }

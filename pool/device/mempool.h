@@ -1,4 +1,4 @@
-/* The driver's default memory pool, whose place we take. */
+/* The driver's memory pools, and above all the default one, whose place we take. */
 #ifndef POOL_DEVICE_MEMPOOL_H
 #define POOL_DEVICE_MEMPOOL_H
 
@@ -12,5 +12,11 @@ static inline void mempool_learn(struct device *device)
     if (unlikely(device->mempool.version != load_acquire(&devices.mempool_version)))
         mempool_refresh(device);
 }
+
+/* The device whose memory a pool has, if we have seen the program get it; or NULL. No lock may be
+ * held. */
+struct device *mempool_device(CUmemoryPool pool);
+
+void mempools_forget_all(void);
 
 #endif

@@ -1,57 +1,62 @@
-/* Peer access: whose work a synchronous free must wait for, besides its own context's. */
+#include "pool/device/peers.h"
+
 #include "pool/device/context.h"
+#include "pool/device/lifetime.h"
 
-/* Returns with the owner's device locked. */
-static CUresult lock_both(CUcontext owner_handle, struct context **owner, struct context **user)
+/* Finds both records in the owner's device, and returns with that locked. */
+static CUresult lock_both(CUcontext owner_handle, CUcontext user_handle, struct context **owner,
+                          struct context **user)
 {
-    CUcontext current;
-
-    TRY(context_current(&current));
     TRY(context_lock(owner_handle, owner));
-
-    struct device *device = (*owner)->device;
-    lock_release(&device->lock);
-    TRY(context_introduce(current, device, user));
-    *owner = context_find(device, owner_handle);
-    if (*owner)
-        return CUDA_SUCCESS;
-    lock_release(&device->lock);
-    return CUDA_ERROR_INVALID_CONTEXT;
+    lock_release(&(*owner)->device->lock);
+    return context_lock_in((*owner)->device, user_handle, user);
 }
 
-static void add_user(struct context *owner, struct context *user)
+static unsigned reasons_of(const struct context *owner, const struct context *user)
 {
-    unsigned slot = 0;
+    unsigned slot = context_user_slot(owner, user);
 
-    while (slot < owner->user_slots && owner->users[slot])
-        slot++;
-    if (slot == COUNT_OF(owner->users)) {
-        warn_once("a context has more than %d peers; no longer pooling", MOST_PEERS);
-        devices_stop_pooling();
-        return;
-    }
-    owner->users[slot] = user;
-    owner->user_slots += slot == owner->user_slots;
+    return slot ? owner->reasons[slot] : 0;
+}
+
+/* Access of our own making stays in force, and is hidden from the program. */
+static CUresult change_locked(struct context *owner, struct context *user, const struct call *call,
+                              bool is_granted)
+{
+    unsigned reasons = reasons_of(owner, user);
+
+    if (!(reasons & ACCESS_FOR_MEMPOOL))
+        TRY(UNLOCKED(owner->device, call->make(call)));
+    else if (is_granted == ((reasons & ACCESS_BY_PROGRAM) != 0))
+        return is_granted ? CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED
+                          : CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
+
+    if (is_granted)
+        context_add_user(owner, user, ACCESS_BY_PROGRAM);
+    else if (reasons & ACCESS_FOR_MEMPOOL)
+        owner->reasons[context_user_slot(owner, user)] = ACCESS_FOR_MEMPOOL;
+    else
+        context_remove_user(owner, user);
+    return CUDA_SUCCESS;
 }
 
 /* The records are made first: access that we failed to note would let a block be reused early. */
 static CUresult change_access(CUcontext owner_handle, const struct call *call, bool is_granted)
 {
     struct context *owner, *user;
+    CUcontext current;
 
     if (!owner_handle)
         return call->make(call);
-    TRY(lock_both(owner_handle, &owner, &user));
+    TRY(context_current(&current));
 
-    struct device *device = owner->device;
-    uint64_t owner_id = owner->parked.id, user_id = user->parked.id;
-    CUresult result = UNLOCKED(device, call->make(call));
-    if (result == CUDA_SUCCESS && owner->parked.id == owner_id && user->parked.id == user_id) {
-        context_remove_user(owner, user);
-        if (is_granted)
-            add_user(owner, user);
+    lock_acquire(&lifetime_lock);
+    CUresult result = lock_both(owner_handle, current, &owner, &user);
+    if (result == CUDA_SUCCESS) {
+        result = change_locked(owner, user, call, is_granted);
+        lock_release(&owner->device->lock);
     }
-    lock_release(&device->lock);
+    lock_release(&lifetime_lock);
     return result;
 }
 
@@ -63,4 +68,73 @@ CUresult devices_enable_peer(CUcontext owner, const struct call *call)
 CUresult devices_disable_peer(CUcontext owner, const struct call *call)
 {
     return change_access(owner, call, false);
+}
+
+static CUresult enable(CUcontext owner, CUcontext user)
+{
+    CUresult result = IN_CONTEXT(user, DRIVER(cuCtxEnablePeerAccess)(owner, 0));
+
+    return result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? CUDA_SUCCESS : result;
+}
+
+static void open_arena(CUcontext owner_handle, CUcontext user_handle)
+{
+    struct context *owner, *user;
+
+    if (!INSIST(lock_both(owner_handle, user_handle, &owner, &user)))
+        return;
+    if (reasons_of(owner, user) ||
+        UNLOCKED(owner->device, INSIST(enable(owner_handle, user_handle))))
+        context_add_user(owner, user, ACCESS_FOR_MEMPOOL);
+    else
+        warn_once("device %d can't reach the arena of device %d; unset GPUPOOL_FRACTION, "
+                  "GPUPOOL_INITIAL and GPUPOOL_REALLOCATE",
+                  user->facts.ordinal, owner->facts.ordinal);
+    lock_release(&owner->device->lock);
+}
+
+/* The handle of the device's own context number `index`, green ones aside; or NULL. */
+static CUcontext resident(struct device *device, unsigned index)
+{
+    CUcontext handle = NULL;
+
+    lock_acquire(&device->lock);
+    list_for_each (struct context, context, &device->context_list, link)
+        if (!context->is_guest && !context->facts.green && index-- == 0)
+            handle = context->facts.handle;
+    lock_release(&device->lock);
+    return handle;
+}
+
+static void open_arenas_to(struct device *home, struct device *peer)
+{
+    CUcontext owner, user;
+
+    for (unsigned i = 0; (owner = resident(home, i)); i++)
+        for (unsigned j = 0; (user = resident(peer, j)); j++)
+            open_arena(owner, user);
+}
+
+void peers_open_arenas(void)
+{
+    for_each_device (home)
+        for_each_device (peer)
+            if (peer != home && !device_is_pinned(peer) && (home->async_peers >> peer->ordinal & 1))
+                open_arenas_to(home, peer);
+}
+
+void peers_welcome(CUcontext handle)
+{
+    struct device *pinned;
+    struct context *context;
+
+    if ((devices.options->served & SERVE_PINNED) &&
+        device_get(PINNED_DEVICE, &pinned) == CUDA_SUCCESS) {
+        if (INSIST(context_lock_in(pinned, handle, &context)))
+            lock_release(&pinned->lock);
+    }
+    if (sizing_is_set(&devices.options->device) && INSIST(context_lock(handle, &context))) {
+        lock_release(&context->device->lock);
+        peers_open_arenas();
+    }
 }

@@ -1,25 +1,31 @@
 /* When memory runs short: first what costs no wait, then what does, and only then a refusal. */
 #include "pool/device/job.h"
+#include "pool/device/ledger.h"
 #include "pool/runs.h"
 
 /* Other threads go on freeing in stream order while we wait, and each round takes in more. */
 #define LAST_RESORTS 3
 
-void reclaim(struct device *device, struct stream *stream, enum patience patience)
+void reclaim_supply(struct supply *supply, struct stream *stream, enum patience patience)
+{
+    if (list_is_empty(&supply->pool.idle_chunks) ||
+        (supply->context && patience == ONLY_ASK &&
+         !context_catch_up_users(supply->context, ONLY_ASK)))
+        return;
+    while (supply_release(supply, stream, IDLE_SIZED_TOO))
+        continue;
+}
+
+static void reclaim(struct device *device, struct stream *stream, enum patience patience)
 {
     streams_catch_up(device, NULL, ONLY_ASK);
-    list_for_each (struct supply, supply, &device->supplies, link) {
-        if (list_is_empty(&supply->pool.idle_chunks) ||
-            (supply->context && patience == ONLY_ASK &&
-             !context_catch_up_users(supply->context, ONLY_ASK)))
-            continue;
-        while (supply_release(supply, stream, IDLE_SIZED_TOO))
-            continue;
-    }
+    list_for_each (struct supply, supply, &device->supplies, link)
+        reclaim_supply(supply, stream, patience);
     supply_flush_default_pool(device);
 }
 
-void drain(struct device *device)
+/* Waits for every free that is pending on the device, where no capture forbids it. */
+static void drain(struct device *device)
 {
     streams_catch_up(device, NULL, WAIT_FOR_IT);
     list_for_each (struct context, context, &device->context_list, link)
@@ -34,7 +40,7 @@ static bool is_hopeless(const struct job *job)
 
     list_for_each (struct supply, supply, &device->supplies, link)
         used += supply->pool.used;
-    return job->request->size > size_excess(size_min(device->limit, device->total), used);
+    return job->request->size > size_min(device->total, size_excess(device->limit, used));
 }
 
 static bool is_worth_a_wait(const struct job *job)
@@ -49,7 +55,7 @@ static bool is_worth_a_wait(const struct job *job)
 /* A program that ends a context while another thread is using it gets an error, as natively. */
 static bool has_lost_context(const struct job *job, uint64_t id)
 {
-    return job->context->parked.id != id;
+    return job->context && job->context->parked.id != id;
 }
 
 /* With the gate closed, no other thread holds memory in transit, or can take what is given back. */
@@ -68,17 +74,38 @@ static CUresult attempt_alone(struct job *job, uint64_t id, CUresult (*attempt)(
     return result;
 }
 
+static bool is_probe(const struct device *device, size_t size)
+{
+    size_t guess = device->said_free;
+
+    while (guess > size)
+        guess /= 2;
+    return guess == size;
+}
+
 static void report(struct job *job)
 {
     struct device *device = job->device;
-    struct shortage shortage = {.request = job->request, .limit = device->limit};
+    struct shortage shortage = {
+        .request = job->request, .limit = device->limit, .total = device->total};
+    CUcontext context = context_any_resident(device);
     size_t total;
 
-    UNLOCKED(device, IN_CONTEXT(job->context->facts.handle,
-                                DRIVER(cuMemGetInfo_v2)(&shortage.driver_free, &total)));
-    list_for_each (struct supply, supply, &device->supplies, link)
+    if (context)
+        UNLOCKED(device,
+                 IN_CONTEXT(context, DRIVER(cuMemGetInfo_v2)(&shortage.driver_free, &total)));
+    shortage.reserved = device->direct;
+    list_for_each (struct supply, supply, &device->supplies, link) {
+        shortage.reserved += supply->pool.buddy.reserved;
+        shortage.sized_free += supply->pool.is_arena ? pool_free_bytes(&supply->pool) : 0;
         shortage.largest_free = size_max(shortage.largest_free, pool_largest_free(&supply->pool));
+    }
+    shortage.allocations = device->serial;
+    shortage.is_probe = job->stream && is_probe(device, job->request->size);
+    ledger_survey(device, &shortage);
+
     devices.observer->fail(device->ordinal, job->stream ? job->stream->label : NULL, &shortage);
+    UNLOCKED(device, (devices.observer->explain(device->ordinal, &shortage), 0));
 }
 
 static CUresult overcome(struct job *job, uint64_t id, CUresult (*attempt)(struct job *))
@@ -100,7 +127,7 @@ static CUresult overcome(struct job *job, uint64_t id, CUresult (*attempt)(struc
 
 CUresult job_run(struct job *job, CUresult (*attempt)(struct job *))
 {
-    uint64_t id = job->context->parked.id;
+    uint64_t id = job->context ? job->context->parked.id : 0;
 
     job->relaxation = visit_begin(job->device);
     CUresult result = has_lost_context(job, id) ? CUDA_ERROR_CONTEXT_IS_DESTROYED : attempt(job);
@@ -122,11 +149,24 @@ size_t devices_release_idle(CUdevice ordinal)
 
     lock_acquire(&device->lock);
     struct relaxation relaxation = visit_begin(device);
-    size_t before = device->charged - device->direct;
+    size_t before = device->released;
     drain(device);
     reclaim(device, NULL, WAIT_FOR_IT);
-    size_t released = size_excess(before, device->charged - device->direct);
+    size_t released = device->released - before;
     visit_end(device, relaxation);
     lock_release(&device->lock);
     return released;
+}
+
+CUresult devices_rescue(CUdevice ordinal, const struct call *call)
+{
+    CUresult result = call->make(call);
+    size_t released = 0;
+
+    if (likely(result != CUDA_ERROR_OUT_OF_MEMORY))
+        return result;
+    for_each_device (device)
+        if (ordinal == NO_DEVICE ? !device_is_pinned(device) : ordinal == device->ordinal)
+            released += devices_release_idle(device->ordinal);
+    return released ? call->make(call) : result;
 }

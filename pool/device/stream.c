@@ -39,10 +39,26 @@ uintptr_t stream_key_of_thread(void)
 
     if (unlikely(!thread_key)) {
         thread_key = __atomic_add_fetch(&last_key, 1, __ATOMIC_RELAXED);
+        store_relaxed(&devices.blocking_streams, 2);
         pthread_once(&once, watch_thread_exits);
         pthread_setspecific(thread_exit, (void *)thread_key);
     }
     return thread_key;
+}
+
+void devices_note_stream(unsigned flags)
+{
+    if (!(flags & CU_STREAM_NON_BLOCKING) && load_relaxed(&devices.blocking_streams) < 2)
+        __atomic_add_fetch(&devices.blocking_streams, 1, __ATOMIC_RELAXED);
+}
+
+static bool ask_if_blocking(const struct stream_name *name)
+{
+    unsigned flags = 0;
+
+    if (!name->context && DRIVER(cuStreamGetFlags))
+        (void)INSIST(DRIVER(cuStreamGetFlags)(name->handle, &flags));
+    return !name->context && !(flags & CU_STREAM_NON_BLOCKING);
 }
 
 CUresult stream_ask_context(const struct stream_name *name, CUcontext *context)
@@ -62,7 +78,7 @@ static struct pool *home_in(struct context *context)
 {
     if (context->is_guest || context->facts.green)
         return NULL;
-    return devices.has_arenas ? &context->supply.pool : &context->device->async.pool;
+    return context->device->has_arenas ? &context->supply.pool : &context->device->async.pool;
 }
 
 static struct stream *new_stream(struct context *context, const struct stream_name *name)
@@ -84,21 +100,45 @@ static struct stream *new_stream(struct context *context, const struct stream_na
     return stream;
 }
 
-CUresult stream_introduce(const struct stream_name *name, struct device *host,
-                          struct stream **stream)
+static void bury_those_gone(struct stream *newest);
+
+SLOW_PATH CUresult stream_introduce(const struct stream_name *name, struct device *host,
+                                    struct stream **stream)
 {
     CUcontext handle;
     struct context *context;
 
     TRY(stream_ask_context(name, &handle));
+    bool is_blocking = ask_if_blocking(name);
     TRY(context_introduce(handle, host, &context));
-    *stream = stream_find(context->device, name);
-    if (!*stream)
-        *stream = new_stream(context, name);
+
+    struct device *device = context->device;
+    *stream = stream_find(device, name) ?: new_stream(context, name);
+    if (!*stream) {
+        lock_release(&device->lock);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    (*stream)->is_blocking = is_blocking;
+
+    /* A thread's exit calls no driver, so the next thread to arrive clears up after it. */
+    if (name->handle == CU_STREAM_PER_THREAD) {
+        struct relaxation relaxation = visit_begin(device);
+
+        if ((*stream)->timeline.id)
+            bury_those_gone(*stream);
+        visit_end(device, relaxation);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult stream_lock_in(struct device *host, const struct stream_name *name, struct stream **stream)
+{
+    lock_acquire(&host->lock);
+    *stream = stream_find(host, name);
     if (*stream)
         return CUDA_SUCCESS;
-    lock_release(&context->device->lock);
-    return CUDA_ERROR_OUT_OF_MEMORY;
+    lock_release(&host->lock);
+    return stream_introduce(name, host, stream);
 }
 
 struct fence *stream_open_fence(struct stream *stream)
@@ -182,6 +222,20 @@ static void fence_late(struct stream *stream)
     stream->callers--;
 }
 
+void stream_prepare_question(const struct stream_name *name)
+{
+    if (name->context || !load_relaxed(&devices.blocking_streams) ||
+        (capture_is_underway() && capture_affects(name->handle)))
+        return;
+
+    struct stream *stream = device_search(stream_find_resident, name);
+    if (!stream)
+        return;
+    if (stream->is_blocking && !is_settled(stream) && !is_fenced(stream))
+        fence_late(stream);
+    lock_release(&device_hint->lock);
+}
+
 static void ask_stream(struct stream *stream, CUresult (*function)(CUstream))
 {
     struct context *context = stream->context;
@@ -202,7 +256,7 @@ static void catch_up_unfenced(struct stream *stream, enum patience patience)
 {
     if (!can_be_named(stream))
         context_catch_up(stream->context, patience);
-    else if (patience == ONLY_ASK)
+    else if (patience == ONLY_ASK && !stream->is_blocking)
         ask_stream(stream, DRIVER(cuStreamQuery));
     else if (stream->handle == CU_STREAM_LEGACY)
         ask_stream(stream, DRIVER(cuStreamSynchronize));
@@ -275,10 +329,14 @@ static bool bury_if_gone(struct stream *stream, const void *newest)
            stream_reach(stream, stream->fence, ONLY_ASK);
 }
 
+static void bury_those_gone(struct stream *newest)
+{
+    walk(newest->context, bury_if_gone, newest);
+}
+
 void stream_see_off(struct stream *stream)
 {
-    struct context *context = stream->context;
-    struct device *device = context->device;
+    struct device *device = stream->context->device;
     uint64_t id = stream->timeline.id;
     struct relaxation relaxation = visit_begin(device);
 
@@ -289,7 +347,7 @@ void stream_see_off(struct stream *stream)
         stream_retire(stream);
         while (stream->callers)
             UNLOCKED(device, sched_yield());
-        walk(context, bury_if_gone, stream);
+        bury_those_gone(stream);
         stream_unpin(stream);
     }
     visit_end(device, relaxation);

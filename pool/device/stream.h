@@ -61,6 +61,10 @@ FAST_PATH CUresult stream_lock(const struct stream_name *name, struct stream **s
     return likely(*stream) ? CUDA_SUCCESS : stream_introduce(name, NULL, stream);
 }
 
+/* As context_lock_in. */
+CUresult stream_lock_in(struct device *host, const struct stream_name *name,
+                        struct stream **stream);
+
 static inline struct stream *stream_of(struct timeline *timeline)
 {
     return container_of(timeline, struct stream, timeline);
@@ -69,17 +73,28 @@ static inline struct stream *stream_of(struct timeline *timeline)
 /* Opens a fence for everything that the stream owes. Returns it for recording, or NULL. */
 struct fence *stream_open_fence(struct stream *stream);
 
+/* Another thread can't name a per-thread stream, to ask about it later. And a free on the legacy
+ * stream may be all that stands between two blocking streams' uses of a block. */
+FAST_PATH bool stream_fences_every_free(const struct stream *stream)
+{
+    return stream->handle == CU_STREAM_PER_THREAD ||
+           (stream->handle == CU_STREAM_LEGACY && load_relaxed(&devices.blocking_streams) >= 2);
+}
+
 /* Notes that memory of `pool` must wait for the work now on the stream, which is the caller's own.
- * Returns the fence to record, or NULL if nobody else would look at one. */
+ * Returns the fence to record, or NULL if none is needed. */
 FAST_PATH struct fence *stream_owe(struct stream *stream, const struct pool *pool)
 {
     stream->owed = device_new_ticket(stream->context->device);
-
-    /* Another thread can't name a per-thread stream, to ask about it later. */
-    if (timeline_is_alone(&stream->timeline, pool) && stream->handle != CU_STREAM_PER_THREAD)
+    if (timeline_is_alone(&stream->timeline, pool) && !stream_fences_every_free(stream))
         return NULL;
     return stream_open_fence(stream);
 }
+
+/* The program is about to ask whether its stream has finished. The driver's free on a blocking
+ * stream would have come after the legacy stream's work, but ours may have queued nothing: this
+ * makes up for it. No lock may be held. */
+void stream_prepare_question(const struct stream_name *name);
 
 /* The stream's work from before `ticket` is over. This may delete a record that isn't pinned. */
 void stream_settle(struct stream *stream, uint64_t ticket);

@@ -4,12 +4,26 @@
 
 void supply_init(struct supply *supply, struct device *device, struct context *context)
 {
-    pool_init(&supply->pool, context && devices.has_arenas);
-    policy_init(&supply->policy, &devices.options->device);
+    pool_init(&supply->pool, context && device->has_arenas);
+    policy_init(&supply->policy, device->sizing);
     supply->device = device;
     supply->context = context;
     supply->available = SIZE_MAX;
     list_append(&device->supplies, &supply->link);
+}
+
+struct supply *supply_for_pinned(struct context *context, unsigned flags)
+{
+    list_for_each (struct supply, supply, &context->device->supplies, link)
+        if (supply->context == context && supply->pinned_flags == flags)
+            return supply;
+
+    struct supply *supply = meta_map(sizeof(*supply));
+    if (supply) {
+        supply_init(supply, context->device, context);
+        supply->pinned_flags = flags;
+    }
+    return supply;
 }
 
 void supply_abandon(struct supply *supply)
@@ -21,35 +35,42 @@ void supply_abandon(struct supply *supply)
     device->charged -= supply->pool.buddy.reserved;
     pool_clear(&supply->pool);
     list_remove(&supply->link);
+    if (supply != &supply->context->supply)
+        meta_unmap(supply, sizeof(*supply));
+}
+
+static CUresult fetch_here(const struct supply *supply, size_t length, CUdeviceptr *address)
+{
+    if (device_is_pinned(supply->device))
+        return DRIVER(cuMemHostAlloc)((void **)address, length, supply->pinned_flags);
+    return DRIVER(cuMemAlloc_v2)(address, length);
 }
 
 static CUresult fetch(const struct supply *supply, CUstream stream, size_t length,
                       CUdeviceptr *address)
 {
     if (supply->context)
-        return IN_CONTEXT(supply->context->facts.handle, DRIVER(cuMemAlloc_v2)(address, length));
+        return IN_CONTEXT(supply->context->facts.handle, fetch_here(supply, length, address));
     return DRIVER(cuMemAllocAsync)(address, length, stream);
 }
 
-/* With no `stream`, cuMemFree needs a `context` to be current: any will do for the default pool. */
-static CUresult send_back(CUcontext context, CUstream stream, uintptr_t address)
+static CUresult send_back_here(const struct device *device, CUstream stream, uintptr_t address)
 {
-    if (stream)
-        return DRIVER(cuMemFreeAsync)(address, stream);
-    if (!context)
-        return DRIVER(cuMemFree_v2)(address);
-    return IN_CONTEXT(context, DRIVER(cuMemFree_v2)(address));
+    if (device_is_pinned(device))
+        return DRIVER(cuMemFreeHost)((void *)address);
+    return stream ? DRIVER(cuMemFreeAsync)(address, stream) : DRIVER(cuMemFree_v2)(address);
 }
 
-static CUcontext context_for_freeing(const struct supply *supply)
+/* With no `stream`, some context must be current: any will do for the default pool. Unlocks. */
+static CUresult send_back(const struct supply *supply, CUstream stream, uintptr_t address)
 {
-    const struct link *contexts = &supply->device->context_list;
+    struct device *device = supply->device;
+    CUcontext context =
+        supply->context ? supply->context->facts.handle : context_any_resident(device);
 
-    if (supply->context)
-        return supply->context->facts.handle;
-    if (list_is_empty(contexts))
-        return NULL;
-    return container_of(contexts->next, struct context, link)->facts.handle;
+    if (stream || !context)
+        return UNLOCKED(device, send_back_here(device, stream, address));
+    return UNLOCKED(device, IN_CONTEXT(context, send_back_here(device, NULL, address)));
 }
 
 /* Frees `unused`, if there is one, in the order of `stream`, if there is one. */
@@ -96,8 +117,7 @@ CUresult supply_grow(struct supply *supply, struct stream *stream, struct chunk_
     if (result == CUDA_SUCCESS) {
         *piece = adopt(supply, address, plan, pool_shelf(&supply->pool, size));
         if (!*piece) {
-            UNLOCKED(device,
-                     send_back(stream ? stream->context->facts.handle : NULL, handle, address));
+            send_back(supply, handle, address);
             result = CUDA_ERROR_OUT_OF_MEMORY;
         }
     }
@@ -127,20 +147,19 @@ bool supply_release(struct supply *supply, struct stream *stream, unsigned choic
     /* It is forgotten first, because the driver may give its address to another thread at once. */
     struct pool_chunk chunk = *piece_chunk(run.first);
     struct chunk_plan plan = {chunk.chunk.size, chunk.is_sized};
-    CUcontext context = context_for_freeing(supply);
+
     pool_remove_chunk(pool_take_run(run.first, run.length));
     devices.observer->release(device->ordinal, chunk.chunk.address, plan.length);
 
     device->in_transit++;
-    CUresult result =
-        UNLOCKED(device, send_back(context, order ? order->handle : NULL, chunk.chunk.address));
+    CUresult result = send_back(supply, order ? order->handle : NULL, chunk.chunk.address);
     device->in_transit--;
     if (result != CUDA_SUCCESS) {
         shelve(supply, adopt(supply, chunk.chunk.address, plan, chunk.shelf), order);
         return false;
     }
     device->charged -= plan.length;
-    device->releases++;
+    device->released += plan.length;
     return true;
 }
 
@@ -176,17 +195,30 @@ size_t supply_keep(struct supply *supply)
     return keep;
 }
 
+static void shed_excess(struct supply *supply)
+{
+    supply->is_overgrown = false;
+    policy_forget_peak(&supply->policy);
+    while (policy_is_excessive(&supply->policy, &supply->pool, 0, 0) &&
+           supply_release(supply, NULL, IDLE_SMALLEST))
+        continue;
+}
+
 void supply_tidy(struct supply *supply)
 {
     const struct context *context = supply->context;
     size_t keep = supply_keep(supply);
 
-    if (likely(supply->pool.idle <= keep))
+    if (likely(supply->pool.idle <= keep && !supply->is_overgrown))
         return;
 
+    struct device *device = supply->device;
     uint64_t id = context ? context->parked.id : 0;
-    struct relaxation relaxation = visit_begin(supply->device);
-    if (!context || context->parked.id == id)
+    struct relaxation relaxation = visit_begin(device);
+    if (!context || context->parked.id == id) {
+        if (supply->is_overgrown)
+            shed_excess(supply);
         supply_trim(supply, keep);
-    visit_end(supply->device, relaxation);
+    }
+    visit_end(device, relaxation);
 }

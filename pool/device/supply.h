@@ -6,6 +6,9 @@
 
 void supply_init(struct supply *supply, struct device *device, struct context *context);
 
+/* The context's supply of pinned memory with these flags; NULL if there is no room for one. */
+struct supply *supply_for_pinned(struct context *context, unsigned flags);
+
 /* Its context has ended, and the driver has taken the chunks back. */
 void supply_abandon(struct supply *supply);
 

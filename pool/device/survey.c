@@ -1,5 +1,7 @@
-/* Questions about what the pools hold. */
-#include "pool/device/ledger.h"
+#include "pool/device/survey.h"
+
+#include "pool/device/context.h"
+#include "pool/device/ipc.h"
 
 static void *find_chunk(struct device *device, const void *address)
 {
@@ -12,9 +14,9 @@ static void *find_chunk(struct device *device, const void *address)
     return NULL;
 }
 
-static const struct allocation *allocation_in(const struct pool_chunk *chunk, uintptr_t address)
+static struct allocation *allocation_in(const struct pool_chunk *chunk, uintptr_t address)
 {
-    const struct allocation *allocation = map_get(&device_hint->allocations, address);
+    struct allocation *allocation = map_get(&device_hint->allocations, address);
     const struct block *block = chunk->chunk.first;
 
     if (allocation && allocation->piece)
@@ -27,19 +29,71 @@ static const struct allocation *allocation_in(const struct pool_chunk *chunk, ui
                                                                                         : NULL;
 }
 
-enum whereabouts devices_locate(uintptr_t address, struct placement *placement)
+enum whereabouts survey_lock_block(uintptr_t address, struct allocation **allocation)
 {
     const struct pool_chunk *chunk = device_search(find_chunk, (const void *)address);
 
     if (!chunk)
         return OUTSIDE_POOLS;
-
-    const struct allocation *allocation = allocation_in(chunk, address);
-    if (allocation)
-        *placement =
-            (struct placement){allocation->extent, chunk->chunk.address, chunk->chunk.size};
+    *allocation = allocation_in(chunk, address);
+    if (*allocation)
+        return IN_LIVE_BLOCK;
     lock_release(&device_hint->lock);
-    return allocation ? IN_LIVE_BLOCK : IN_FREE_MEMORY;
+    return IN_FREE_MEMORY;
+}
+
+enum whereabouts devices_locate(uintptr_t address, struct placement *placement)
+{
+    struct allocation *allocation;
+    enum whereabouts whereabouts = survey_lock_block(address, &allocation);
+
+    if (whereabouts == OUTSIDE_POOLS)
+        return imports_locate(address, placement);
+    if (whereabouts == IN_LIVE_BLOCK) {
+        struct device *device = device_hint;
+        const struct extent *extent = &allocation->extent;
+
+        *placement = (struct placement){
+            extent->address, extent->size, block_id(SLOT_OF(device->ordinal), allocation->serial),
+            extent->kind == MEMORY_ASYNC ? device->mempool.handle : NULL};
+        lock_release(&device->lock);
+    }
+    return whereabouts;
+}
+
+size_t devices_total(size_t total)
+{
+    return size_min(total, limit_bytes(devices.options->device.limit, total));
+}
+
+CUresult devices_get_info(size_t *free, size_t *total)
+{
+    size_t driver_free = 0, driver_total = 0;
+    struct context *context;
+    CUcontext handle;
+
+    TRY(DRIVER(cuMemGetInfo_v2)(&driver_free, &driver_total));
+    TRY(context_current(&handle));
+    TRY(context_lock(handle, &context));
+
+    struct device *device = context->device;
+    size_t bytes = size_min(driver_free, device_headroom(device));
+    list_for_each (struct supply, supply, &device->supplies, link)
+        bytes += pool_free_bytes(&supply->pool);
+    device->said_free = size_min(bytes, size_min(driver_total, device->limit));
+    if (free)
+        *free = device->said_free;
+    if (total)
+        *total = size_min(driver_total, device->limit);
+    lock_release(&device->lock);
+    return CUDA_SUCCESS;
+}
+
+uint64_t devices_count_allocations(CUdevice ordinal)
+{
+    const struct device *device = device_if_used(ordinal);
+
+    return device ? load_relaxed(&device->serial) : 0;
 }
 
 struct device_usage devices_usage(CUdevice ordinal)

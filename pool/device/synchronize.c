@@ -4,19 +4,19 @@
 #include "pool/device/supply.h"
 
 struct wait {
-    uint64_t tickets[MOST_DEVICES]; /* each device's, on entry */
-    int device_count;
+    uint64_t tickets[DEVICE_SLOTS]; /* each device's, on entry */
+    int slots;
     CUcontext context;
     struct stream_name stream;
 };
 
 static CUresult make_call(struct wait *wait, const struct call *call)
 {
-    wait->device_count = load_acquire(&devices.count);
-    for (CUdevice ordinal = 0; ordinal < wait->device_count; ordinal++) {
-        const struct device *device = device_if_used(ordinal);
+    wait->slots = load_acquire(&devices.slots);
+    for (int slot = 0; slot < wait->slots; slot++) {
+        const struct device *device = load_acquire(&devices.all[slot]);
 
-        wait->tickets[ordinal] = device ? load_relaxed(&device->ticket) : 0;
+        wait->tickets[slot] = device ? load_relaxed(&device->ticket) : 0;
     }
     return call->make(call);
 }
@@ -26,7 +26,8 @@ typedef bool settler(struct device *device, const struct wait *wait);
 
 static bool settle_on(struct device *device, const struct wait *wait, settler *settle)
 {
-    if (device->ordinal >= wait->device_count)
+    if (SLOT_OF(device->ordinal) >= wait->slots ||
+        (device_is_pinned(device) && !(devices.options->served & SERVE_PINNED)))
         return false;
 
     lock_acquire(&device->lock);
@@ -55,7 +56,7 @@ static bool settle_stream(struct device *device, const struct wait *wait)
     struct stream *stream = stream_find(device, &wait->stream);
 
     if (stream)
-        stream_settle(stream, wait->tickets[device->ordinal]);
+        stream_settle(stream, wait->tickets[SLOT_OF(device->ordinal)]);
     return stream && !stream->context->is_guest;
 }
 
@@ -63,10 +64,21 @@ CUresult devices_synchronize_stream(CUstream stream, const struct call *call)
 {
     struct wait wait;
 
+    if (stream_name_of(stream, &wait.stream) != CUDA_SUCCESS)
+        return call->make(call);
+    stream_prepare_question(&wait.stream);
     TRY(make_call(&wait, call));
-    if (stream_name_of(stream, &wait.stream) == CUDA_SUCCESS)
-        settle_everywhere(&wait, settle_stream);
+    settle_everywhere(&wait, settle_stream);
     return CUDA_SUCCESS;
+}
+
+CUresult devices_query_stream(CUstream stream, const struct call *call)
+{
+    struct stream_name name;
+
+    if (stream_name_of(stream, &name) == CUDA_SUCCESS)
+        stream_prepare_question(&name);
+    return call->make(call);
 }
 
 static bool settle_context(struct device *device, const struct wait *wait)
@@ -77,7 +89,7 @@ static bool settle_context(struct device *device, const struct wait *wait)
         return false;
 
     bool is_resident = !context->is_guest;
-    context_settle(context, wait->tickets[device->ordinal]);
+    context_settle(context, wait->tickets[SLOT_OF(device->ordinal)]);
 
     /* Giving a chunk back waits for the peers as well, which the program's call didn't. */
     if (context->user_slots == 1)
@@ -113,7 +125,7 @@ CUresult devices_synchronize_event(const struct call *call)
     struct wait wait;
 
     TRY(make_call(&wait, call));
-    if (wait.device_count && context_current(&wait.context) == CUDA_SUCCESS)
+    if (wait.slots && context_current(&wait.context) == CUDA_SUCCESS)
         settle_everywhere(&wait, settle_finished);
     return CUDA_SUCCESS;
 }

@@ -19,8 +19,10 @@ struct library_record {
 };
 
 __thread struct library *last_library;
+__thread uint64_t last_generation;
+const char *loaded_transport;
 
-/* Newest first. It only grows, so neither readers nor writers need a lock. */
+/* Newest first. Records are never freed, so neither readers nor writers need a lock. */
 static struct library *libraries;
 
 static bool is_named_in(const char *name, const char *list)
@@ -98,12 +100,49 @@ static struct library *add_library(uintptr_t address)
     return library;
 }
 
+static const char *transport_in(const char *name)
+{
+    if (is_named_in(name, "libuct_cuda,libucm_cuda"))
+        return "UCX";
+    return is_named_in(name, "mca_common_cuda,mca_accelerator_cuda,mca_btl_smcuda,libmpi_gtl_cuda")
+               ? "MPI"
+               : NULL;
+}
+
+/* Stops at once if nothing has been loaded or unloaded since this thread last looked. */
+static int notice_library(struct dl_phdr_info *info, size_t size, void *is_first)
+{
+    static __thread unsigned long long changes;
+    static unsigned long long unloads; /* the loader's lock is held */
+
+    (void)size;
+    if (*(bool *)is_first && changes == info->dlpi_adds + info->dlpi_subs)
+        return 1;
+    *(bool *)is_first = false;
+    changes = info->dlpi_adds + info->dlpi_subs;
+
+    /* Another library may now be where one was. */
+    if (unloads != info->dlpi_subs)
+        store_relaxed(&libraries, NULL);
+    unloads = info->dlpi_subs;
+
+    const char *transport = loaded_transport ? NULL : transport_in(basename(info->dlpi_name));
+    if (transport)
+        store_relaxed(&loaded_transport, transport);
+    return 0;
+}
+
 struct library *library_search(const void *caller)
 {
-    struct library *library = load_acquire(&libraries);
+    uint64_t generation = load_relaxed(&loader_generation);
 
+    if (last_generation != generation)
+        dl_iterate_phdr(notice_library, &(bool){true});
+
+    struct library *library = load_acquire(&libraries);
     while (library && (uintptr_t)caller - library->start >= library->size)
         library = library->next;
     last_library = library ? library : add_library((uintptr_t)caller);
+    last_generation = generation;
     return last_library;
 }

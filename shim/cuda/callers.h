@@ -3,6 +3,7 @@
 #define SHIM_CUDA_CALLERS_H
 
 #include "pool/device/devices.h"
+#include "shim/cuda/loader.h"
 #include "shim/cuda/runtime.h"
 #include "trace/recorder.h"
 
@@ -17,6 +18,10 @@ struct library {
 };
 
 extern __thread struct library *last_library;
+extern __thread uint64_t last_generation; /* of the loader, when that was found */
+
+/* A library that registers whole allocations with a network, whoever made them; or NULL. */
+extern const char *loaded_transport;
 
 struct library *library_search(const void *caller);
 
@@ -25,18 +30,22 @@ FAST_PATH struct library *library_of(const void *caller)
 {
     struct library *library = last_library;
 
-    return likely(library && (uintptr_t)caller - library->start < library->size)
+    return likely(last_generation == load_relaxed(&loader_generation) &&
+                  (uintptr_t)caller - library->start < library->size)
                ? library
                : library_search(caller);
 }
 
 /* Who wants an allocation: the caller of the runtime if there is one, else of the driver. */
-FAST_PATH struct origin origin_of(const void *driver_caller)
+FAST_PATH struct origin origin_of(const void *driver_caller, enum memory_kind kind)
 {
     const void *caller = runtime_claim_caller(driver_caller);
     const struct library *library = library_of(caller);
 
-    return (struct origin){library->name, trace_site(caller), library->role};
+    bool is_bypassed = kind == MEMORY_SYNC && unlikely(load_relaxed(&loaded_transport));
+
+    return (struct origin){library->name, trace_site(caller),
+                           is_bypassed ? ORIGIN_BYPASSED : library->role};
 }
 
 #endif

@@ -1,6 +1,32 @@
 /* Hooks that keep what the pools know of contexts true. */
 #include "shim/cuda/hook.h"
 
+EXPORT CUresult cuCtxCreate(CUcontext *context, unsigned flags, CUdevice device)
+{
+    return HOOK(cuCtxCreate, (context, flags, device),
+                devices_create_context(device, context, CALL));
+}
+
+EXPORT CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device)
+{
+    return HOOK(cuCtxCreate_v2, (context, flags, device),
+                devices_create_context(device, context, CALL));
+}
+
+EXPORT CUresult cuCtxCreate_v3(CUcontext *context, CUexecAffinityParam *affinity, int count,
+                               unsigned flags, CUdevice device)
+{
+    return HOOK(cuCtxCreate_v3, (context, affinity, count, flags, device),
+                devices_create_context(device, context, CALL));
+}
+
+EXPORT CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *parameters, unsigned flags,
+                               CUdevice device)
+{
+    return HOOK(cuCtxCreate_v4, (context, parameters, flags, device),
+                devices_create_context(device, context, CALL));
+}
+
 EXPORT CUresult cuCtxSynchronize(void)
 {
     return HOOK(cuCtxSynchronize, (0), devices_synchronize_context(NULL, CALL));

@@ -1,6 +1,8 @@
-/* dlsym itself. glibc resolves RTLD_NEXT and RTLD_DEFAULT by the return address, so a wrapper in C
- * would break them for everyone: this one asks lookup.c where to go, and jumps there. It is in a
- * file of its own because link-time optimisation can't see what assembly defines. */
+/* dlsym and dlopen themselves. glibc goes by the return address for RTLD_NEXT, RTLD_DEFAULT and
+ * RUNPATH, so a wrapper in C would break them for everyone: these ask lookup.c where to go, and
+ * jump there. They have a file of their own because link-time optimisation can't see into assembly.
+ */
 #include "base/arch.h"
 
 ARCH_DEFINE_DISPATCHER(dlsym, choose_dlsym);
+ARCH_DEFINE_DISPATCHER(dlopen, choose_dlopen);

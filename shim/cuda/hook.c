@@ -41,7 +41,7 @@ static const char *fill_table(struct driver *table, void *handle)
 #define FIND(name) *(void **)&table->name = find_next(handle, #name);
 #define REQUIRE(name) missing = table->name ? missing : #name;
     DRIVER_FUNCTIONS(FIND)
-    NEWER_DRIVER_FUNCTIONS(FIND)
+    OPTIONAL_DRIVER_FUNCTIONS(FIND)
     DRIVER_FUNCTIONS(REQUIRE)
 #undef FIND
 #undef REQUIRE
@@ -84,10 +84,10 @@ SLOW_PATH enum driver_state driver_find(const void *clue)
 static CUresult call_with_words(void *function, const uintptr_t *words)
 {
     typedef CUresult takes_words(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t,
-                                 uintptr_t);
+                                 uintptr_t, uintptr_t);
 
     return ((takes_words *)function)(words[0], words[1], words[2], words[3], words[4], words[5],
-                                     words[6]);
+                                     words[6], words[7]);
 }
 
 CUresult forward_make(const struct call *call)
@@ -97,12 +97,15 @@ CUresult forward_make(const struct call *call)
     return call_with_words(real.next[forward->id], forward->words);
 }
 
-/* The next interposer may have been given our hook as "the real one", and be calling it now. */
-SLOW_PATH CUresult hook_bypass(struct forward forward)
+CUresult hook_lack(enum hook_id id)
 {
     if (load_acquire(&driver_state) == DRIVER_ABSENT)
         return CUDA_ERROR_NOT_INITIALIZED;
-    if (!real.own[forward.id])
-        return CUDA_ERROR_NOT_SUPPORTED;
-    return call_with_words(real.own[forward.id], forward.words);
+    return real.own[id] ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+/* The next interposer may have been given our hook as "the real one", and be calling it now. */
+SLOW_PATH CUresult hook_bypass(struct forward forward)
+{
+    return hook_lack(forward.id) ?: call_with_words(real.own[forward.id], forward.words);
 }

@@ -6,14 +6,9 @@
 #include "shim/cuda/table.h"
 #include "shim/host/exempt.h"
 
-/* cuda.h declares these only under their plain names. */
-__typeof__(cuMemAllocAsync) cuMemAllocAsync_ptsz;
-__typeof__(cuMemFreeAsync) cuMemFreeAsync_ptsz;
-__typeof__(cuStreamSynchronize) cuStreamSynchronize_ptsz;
-__typeof__(cuStreamWaitEvent) cuStreamWaitEvent_ptsz;
-__typeof__(cuStreamBeginCapture_v2) cuStreamBeginCapture_v2_ptsz;
-__typeof__(cuStreamBeginCaptureToGraph) cuStreamBeginCaptureToGraph_ptsz;
-__typeof__(cuStreamEndCapture) cuStreamEndCapture_ptsz;
+/* cuda.h declares a per-thread variant only under its plain name. */
+#define DECLARE_PTSZ(name) __typeof__(name) name##_ptsz;
+HOOKS_WITH(IGNORED, DECLARE_PTSZ)
 
 enum hook_id {
 #define HOOK_ID(name, ...) HOOK_##name,
@@ -66,18 +61,21 @@ FAST_PATH void hook_leave(void)
 struct forward {
     struct call call;
     enum hook_id id;
-    uintptr_t words[7];
+    uintptr_t words[8];
 };
 
 CUresult forward_make(const struct call *call);
 CUresult hook_bypass(struct forward forward);
 
-#define SEVEN_WORDS(a, b, c, d, e, f, g, ...)                                           \
+/* The error for a function that no driver stands behind, or CUDA_SUCCESS if one does. */
+CUresult hook_lack(enum hook_id id);
+
+#define EIGHT_WORDS(a, b, c, d, e, f, g, h, ...)                                        \
     {                                                                                   \
         (uintptr_t)(a), (uintptr_t)(b), (uintptr_t)(c), (uintptr_t)(d), (uintptr_t)(e), \
-            (uintptr_t)(f), (uintptr_t)(g)                                              \
+            (uintptr_t)(f), (uintptr_t)(g), (uintptr_t)(h)                              \
     }
-#define PADDED(...) SEVEN_WORDS(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+#define PADDED(...) EIGHT_WORDS(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0, 0)
 #define FORWARD(name, arguments) ((struct forward){{forward_make}, HOOK_##name, PADDED arguments})
 
 /* The body of the hook `name`: the value of `action`, in which CALL is the program's own call.

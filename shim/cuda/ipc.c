@@ -1,21 +1,35 @@
 /* Hooks that share memory between processes. */
 #include "shim/cuda/hook.h"
 
-/* Given a pointer inside a chunk, the driver would return the chunk's handle without a word. */
-static CUresult export_block(CUdeviceptr address, const struct call *call)
+/* A handle is passed by value, so these calls can't be kept as words. */
+static CUresult open_handle(enum hook_id id, CUdeviceptr *address, const CUipcMemHandle *handle,
+                            unsigned flags)
 {
-    struct placement placement;
-    enum whereabouts whereabouts = devices_locate(address, &placement);
+    if (!hook_enter(id))
+        return hook_lack(id) ?: ((ipc_opener *)real.own[id])(address, *handle, flags);
 
-    if (whereabouts == IN_FREE_MEMORY)
-        return CUDA_ERROR_INVALID_VALUE;
-    if (whereabouts == OUTSIDE_POOLS || placement.block.address == placement.chunk_address)
-        return call->make(call);
-    warn_once("a pooled block can't be shared with another process; set GPUPOOL_POOL=async,host");
-    return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = devices_import(address, handle, flags, (ipc_opener *)real.next[id],
+                                     id == HOOK_cuIpcOpenMemHandle_v2);
+    hook_leave();
+    return result;
+}
+
+EXPORT CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
+{
+    return open_handle(HOOK_cuIpcOpenMemHandle, address, &handle, flags);
+}
+
+EXPORT CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
+{
+    return open_handle(HOOK_cuIpcOpenMemHandle_v2, address, &handle, flags);
 }
 
 EXPORT CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
 {
-    return HOOK(cuIpcGetMemHandle, (handle, address), export_block(address, CALL));
+    return HOOK(cuIpcGetMemHandle, (handle, address), devices_export(handle, address, CALL));
+}
+
+EXPORT CUresult cuIpcCloseMemHandle(CUdeviceptr address)
+{
+    return HOOK(cuIpcCloseMemHandle, (address), devices_close_import(address, CALL));
 }

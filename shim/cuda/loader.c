@@ -10,6 +10,8 @@
 #include "base/compiler.h"
 #include "base/text.h"
 
+uint64_t loader_generation = 1;
+
 dlsym_function *loader_real_dlsym(void)
 {
     static dlsym_function *function;
@@ -86,9 +88,4 @@ void *loader_find_in_any(const char *name, const char *prefix)
     if (!dl_iterate_phdr(match_library, &search))
         return NULL;
     return find_and_close(dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD), name);
-}
-
-bool loader_has_library(const char *prefix)
-{
-    return dl_iterate_phdr(match_library, &(struct library_search){.prefix = prefix});
 }

@@ -79,10 +79,24 @@ dlsym_function *choose_dlsym(void *handle, const char *name, const void *caller)
 __attribute__((used)) dlsym_function *choose_dlsym(void *handle, const char *name,
                                                    const void *caller)
 {
+    loader_note_activity();
     if (name && name[0] == 'c' && name[1] == 'u' &&
         (hook_named(name) != NO_HOOK || runtime_is_exported(name)))
         return choose_for_export(handle, name, caller);
     return loader_real_dlsym();
+}
+
+void *choose_dlopen(const char *path, int flags);
+
+__attribute__((used)) void *choose_dlopen(const char *path, int flags)
+{
+    static void *next;
+
+    (void)path, (void)flags;
+    loader_note_activity();
+    if (!load_relaxed(&next))
+        store_relaxed(&next, loader_dlsym(RTLD_NEXT, "dlopen"));
+    return load_relaxed(&next);
 }
 
 /* The variant that cuda.h says a lookup means, among those that we know. */

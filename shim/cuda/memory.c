@@ -1,13 +1,14 @@
 /* Hooks that allocate and free. */
-#include "shim/cuda/callers.h"
-#include "shim/cuda/hook.h"
+#include "base/size.h"
+#include "shim/cuda/order.h"
+
+/* The most that a driver is known to round a pitched row up to. */
+#define PITCH_ALIGNMENT 512
 
 FAST_PATH CUresult allocate(CUdeviceptr *address, size_t size, CUstream stream, const void *caller)
 {
-    struct request request = {.kind = stream ? MEMORY_ASYNC : MEMORY_SYNC,
-                              .size = size,
-                              .stream = stream,
-                              .origin = origin_of(caller)};
+    enum memory_kind kind = stream ? MEMORY_ASYNC : MEMORY_SYNC;
+    struct request request = {kind, size, stream, .origin = origin_of(caller, kind)};
     CUresult result = devices_allocate(&request);
 
     if (likely(result == CUDA_SUCCESS))
@@ -51,4 +52,56 @@ EXPORT CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream)
 {
     return HOOK(cuMemFreeAsync_ptsz, (address, stream),
                 devices_free(address, or_per_thread(stream)));
+}
+
+EXPORT CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool,
+                                        CUstream stream)
+{
+    return HOOK(cuMemAllocFromPoolAsync, (address, size, pool, stream),
+                ORDER(MEMORY_ASYNC, address, size, devices_allocate_from(request, pool),
+                      .request.stream = or_legacy(stream)));
+}
+
+EXPORT CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t size, CUmemoryPool pool,
+                                             CUstream stream)
+{
+    return HOOK(cuMemAllocFromPoolAsync_ptsz, (address, size, pool, stream),
+                ORDER(MEMORY_ASYNC, address, size, devices_allocate_from(request, pool),
+                      .request.stream = or_per_thread(stream)));
+}
+
+static size_t pitched_size(size_t width, size_t rows)
+{
+    return size_product(align_up(size_min(width, SIZE_LARGEST), PITCH_ALIGNMENT), rows);
+}
+
+EXPORT CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t rows,
+                                   unsigned element_size)
+{
+    return HOOK(cuMemAllocPitch_v2, (address, pitch, width, rows, element_size),
+                ORDER(MEMORY_PITCHED, address, pitched_size(width, rows), devices_allocate(request),
+                      .pitch = pitch, .rows = rows));
+}
+
+EXPORT CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
+{
+    return HOOK(cuMemAllocManaged, (address, size, flags),
+                ORDER(MEMORY_MANAGED, address, size, devices_allocate(request)));
+}
+
+EXPORT CUresult cuMemAllocHost_v2(void **pointer, size_t size)
+{
+    return HOOK(cuMemAllocHost_v2, (pointer, size),
+                ORDER(MEMORY_PINNED, pointer, size, devices_allocate_pinned(request, 0)));
+}
+
+EXPORT CUresult cuMemHostAlloc(void **pointer, size_t size, unsigned flags)
+{
+    return HOOK(cuMemHostAlloc, (pointer, size, flags),
+                ORDER(MEMORY_PINNED, pointer, size, devices_allocate_pinned(request, flags)));
+}
+
+EXPORT CUresult cuMemFreeHost(void *pointer)
+{
+    return HOOK(cuMemFreeHost, (pointer), devices_free_pinned((uintptr_t)pointer, CALL));
 }

@@ -1,5 +1,6 @@
 #include "shim/cuda/observer.h"
 
+#include "shim/cuda/explain.h"
 #include "trace/recorder.h"
 
 #define SAME_VALUE(a, b) _Static_assert((int)(a) == (int)(b), #a " must equal " #b)
@@ -7,9 +8,21 @@
 SAME_VALUE(MOST_DEVICES, TRACE_DEVICES);
 SAME_VALUE(MEMORY_SYNC, TRACE_KIND_SYNC);
 SAME_VALUE(MEMORY_ASYNC, TRACE_KIND_ASYNC);
+SAME_VALUE(MEMORY_OWN_POOL, TRACE_KIND_OWN_POOL);
+SAME_VALUE(MEMORY_GRAPH, TRACE_KIND_GRAPH);
+SAME_VALUE(MEMORY_PITCHED, TRACE_KIND_PITCHED);
+SAME_VALUE(MEMORY_MANAGED, TRACE_KIND_MANAGED);
+SAME_VALUE(MEMORY_ARRAY, TRACE_KIND_ARRAY);
+SAME_VALUE(MEMORY_VIRTUAL, TRACE_KIND_VIRTUAL);
+SAME_VALUE(MEMORY_PINNED, TRACE_KIND_PINNED);
 SAME_VALUE(SOURCE_POOLED, TRACE_POOLED);
 SAME_VALUE(SOURCE_DIRECT, TRACE_DIRECT);
 SAME_VALUE(SOURCE_FORWARDED, TRACE_FORWARDED);
+
+static inline int lane_of(int device)
+{
+    return device == PINNED_DEVICE ? TRACE_PINNED_LANE : device;
+}
 
 static void *open_stream(int device, CUstream handle)
 {
@@ -19,12 +32,12 @@ static void *open_stream(int device, CUstream handle)
         kind = TRACE_STREAM_LEGACY;
     if (handle == CU_STREAM_PER_THREAD)
         kind = TRACE_STREAM_PER_THREAD;
-    return trace_stream_open(device, kind, (uintptr_t)handle);
+    return trace_stream_open(lane_of(device), kind, (uintptr_t)handle);
 }
 
 static void close_stream(int device, void *stream)
 {
-    trace_stream_close(device, stream);
+    trace_stream_close(lane_of(device), stream);
 }
 
 static inline struct trace_block block_of(const struct extent *extent)
@@ -38,7 +51,7 @@ record_allocation(int device, void *stream, const struct extent *extent, uint32_
 {
     struct trace_block block = block_of(extent);
 
-    return trace_allocate(device, stream, &block, site);
+    return trace_allocate(lane_of(device), stream, &block, site);
 }
 
 __attribute__((flatten)) static void record_free(int device, void *stream,
@@ -46,7 +59,22 @@ __attribute__((flatten)) static void record_free(int device, void *stream,
 {
     struct trace_block block = block_of(extent);
 
-    trace_free(device, stream, &block, tag);
+    trace_free(lane_of(device), stream, &block, tag);
+}
+
+static void record_growth(int device, uintptr_t address, size_t size)
+{
+    trace_grow(lane_of(device), address, size);
+}
+
+static void record_release(int device, uintptr_t address, size_t size)
+{
+    trace_release(lane_of(device), address, size);
+}
+
+static void record_stall(int device, uint64_t nanoseconds)
+{
+    trace_stall(lane_of(device), nanoseconds);
 }
 
 static void record_failure(int device, void *stream, const struct shortage *shortage)
@@ -58,7 +86,7 @@ static void record_failure(int device, void *stream, const struct shortage *shor
                                     .driver_free = shortage->driver_free,
                                     .limit = shortage->limit};
 
-    trace_fail(device, stream, &failure, request->origin.site);
+    trace_fail(lane_of(device), stream, &failure, request->origin.site);
 }
 
 const struct observer recording_observer = {
@@ -66,8 +94,9 @@ const struct observer recording_observer = {
     .close_stream = close_stream,
     .allocate = record_allocation,
     .free = record_free,
-    .grow = trace_grow,
-    .release = trace_release,
-    .stall = trace_stall,
+    .grow = record_growth,
+    .release = record_release,
+    .stall = record_stall,
     .fail = record_failure,
+    .explain = explain_shortage,
 };

@@ -9,6 +9,7 @@
 #include "shim/host/exempt.h"
 
 __typeof__(cudaMallocAsync) cudaMallocAsync_ptsz;
+__typeof__(cudaMallocFromPoolAsync) cudaMallocFromPoolAsync_ptsz;
 __typeof__(cudaFreeAsync) cudaFreeAsync_ptsz;
 
 __thread struct runtime_call runtime_call;
@@ -93,6 +94,38 @@ EXPORT cudaError_t cudaMallocAsync(void **pointer, size_t size, cudaStream_t str
 EXPORT cudaError_t cudaMallocAsync_ptsz(void **pointer, size_t size, cudaStream_t stream)
 {
     return THROUGH_RUNTIME(cudaMallocAsync_ptsz, (pointer, size, stream), size);
+}
+
+EXPORT cudaError_t cudaMallocFromPoolAsync(void **pointer, size_t size, cudaMemPool_t pool,
+                                           cudaStream_t stream)
+{
+    return THROUGH_RUNTIME(cudaMallocFromPoolAsync, (pointer, size, pool, stream), size);
+}
+
+EXPORT cudaError_t cudaMallocFromPoolAsync_ptsz(void **pointer, size_t size, cudaMemPool_t pool,
+                                                cudaStream_t stream)
+{
+    return THROUGH_RUNTIME(cudaMallocFromPoolAsync_ptsz, (pointer, size, pool, stream), size);
+}
+
+EXPORT cudaError_t cudaMallocManaged(void **pointer, size_t size, unsigned flags)
+{
+    return THROUGH_RUNTIME(cudaMallocManaged, (pointer, size, flags), size);
+}
+
+EXPORT cudaError_t cudaMallocPitch(void **pointer, size_t *pitch, size_t width, size_t rows)
+{
+    return THROUGH_RUNTIME(cudaMallocPitch, (pointer, pitch, width, rows), width * rows);
+}
+
+EXPORT cudaError_t cudaMallocHost(void **pointer, size_t size)
+{
+    return THROUGH_RUNTIME(cudaMallocHost, (pointer, size), size);
+}
+
+EXPORT cudaError_t cudaHostAlloc(void **pointer, size_t size, unsigned flags)
+{
+    return THROUGH_RUNTIME(cudaHostAlloc, (pointer, size, flags), size);
 }
 
 EXPORT cudaError_t cudaFree(void *pointer)

@@ -7,12 +7,18 @@
 
 #include "base/compiler.h"
 
-#define RUNTIME_EXPORTS(X)  \
-    X(cudaMalloc)           \
-    X(cudaMallocAsync)      \
-    X(cudaMallocAsync_ptsz) \
-    X(cudaFree)             \
-    X(cudaFreeAsync)        \
+#define RUNTIME_EXPORTS(X)          \
+    X(cudaMalloc)                   \
+    X(cudaMallocAsync)              \
+    X(cudaMallocAsync_ptsz)         \
+    X(cudaMallocFromPoolAsync)      \
+    X(cudaMallocFromPoolAsync_ptsz) \
+    X(cudaMallocManaged)            \
+    X(cudaMallocPitch)              \
+    X(cudaMallocHost)               \
+    X(cudaHostAlloc)                \
+    X(cudaFree)                     \
+    X(cudaFreeAsync)                \
     X(cudaFreeAsync_ptsz)
 
 enum runtime_export {

@@ -1,6 +1,27 @@
 /* Hooks that keep what the pools know of streams true. */
 #include "shim/cuda/hook.h"
 
+EXPORT CUresult cuStreamCreate(CUstream *stream, unsigned flags)
+{
+    return HOOK(cuStreamCreate, (stream, flags), (devices_note_stream(flags), CALL_NOW()));
+}
+
+EXPORT CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority)
+{
+    return HOOK(cuStreamCreateWithPriority, (stream, flags, priority),
+                (devices_note_stream(flags), CALL_NOW()));
+}
+
+EXPORT CUresult cuStreamQuery(CUstream stream)
+{
+    return HOOK(cuStreamQuery, (stream), devices_query_stream(or_legacy(stream), CALL));
+}
+
+EXPORT CUresult cuStreamQuery_ptsz(CUstream stream)
+{
+    return HOOK(cuStreamQuery_ptsz, (stream), devices_query_stream(or_per_thread(stream), CALL));
+}
+
 EXPORT CUresult cuStreamSynchronize(CUstream stream)
 {
     return HOOK(cuStreamSynchronize, (stream), devices_synchronize_stream(or_legacy(stream), CALL));
@@ -30,13 +51,13 @@ EXPORT CUresult cuStreamDestroy_v2(CUstream stream)
 EXPORT CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 {
     return HOOK(cuStreamWaitEvent, (stream, event, flags),
-                devices_wait_for_event(or_legacy(stream), CALL));
+                devices_wait_for_event(or_legacy(stream), event, CALL));
 }
 
 EXPORT CUresult cuStreamWaitEvent_ptsz(CUstream stream, CUevent event, unsigned flags)
 {
     return HOOK(cuStreamWaitEvent_ptsz, (stream, event, flags),
-                devices_wait_for_event(or_per_thread(stream), CALL));
+                devices_wait_for_event(or_per_thread(stream), event, CALL));
 }
 
 EXPORT CUresult cuStreamBeginCapture(CUstream stream)
@@ -88,4 +109,28 @@ EXPORT CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph)
 {
     return HOOK(cuStreamEndCapture_ptsz, (stream, graph),
                 devices_end_capture(or_per_thread(stream), CALL));
+}
+
+EXPORT CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+    return HOOK(cuEventRecord, (event, stream),
+                devices_record_event(event, or_legacy(stream), CALL));
+}
+
+EXPORT CUresult cuEventRecord_ptsz(CUevent event, CUstream stream)
+{
+    return HOOK(cuEventRecord_ptsz, (event, stream),
+                devices_record_event(event, or_per_thread(stream), CALL));
+}
+
+EXPORT CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags)
+{
+    return HOOK(cuEventRecordWithFlags, (event, stream, flags),
+                devices_record_event(event, or_legacy(stream), CALL));
+}
+
+EXPORT CUresult cuEventRecordWithFlags_ptsz(CUevent event, CUstream stream, unsigned flags)
+{
+    return HOOK(cuEventRecordWithFlags_ptsz, (event, stream, flags),
+                devices_record_event(event, or_per_thread(stream), CALL));
 }

@@ -57,6 +57,11 @@ static void note_failure(int device, void *stream, const struct shortage *shorta
     observed.failures++;
 }
 
+static void explain(int device, const struct shortage *shortage)
+{
+    (void)device, (void)shortage;
+}
+
 static void complain(const char *complaint, const char *consequence)
 {
     ck_abort_msg("%s; %s", complaint, consequence);
@@ -66,7 +71,7 @@ void start_devices(const char *settings)
 {
 #define DRIVER_ENTRY(name) .name = (name),
     static const struct driver driver = {DRIVER_FUNCTIONS(DRIVER_ENTRY)
-                                             NEWER_DRIVER_FUNCTIONS(DRIVER_ENTRY)};
+                                             OPTIONAL_DRIVER_FUNCTIONS(DRIVER_ENTRY)};
     static const struct observer observer = {
         .open_stream = open_stream,
         .close_stream = close_stream,
@@ -76,6 +81,7 @@ void start_devices(const char *settings)
         .release = note_release,
         .stall = note_stall,
         .fail = note_failure,
+        .explain = explain,
     };
     static struct options options;
     static char text[256];

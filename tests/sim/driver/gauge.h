@@ -28,7 +28,9 @@ static inline CUresult gauge_reset_high(struct gauge *gauge, const uint64_t *val
 static inline CUresult gauge_grow(struct gauge *gauge, CUdevice device, uint64_t bytes)
 {
     /* A charge may trim this very gauge, which then needs a second one. */
-    while (gauge->current < bytes) {
+    for (int charges = 0; gauge->current < bytes; charges++) {
+        if (charges == 2)
+            return CUDA_ERROR_OUT_OF_MEMORY;
         uint64_t more = round_up(bytes - gauge->current, DEVICE_PAGE);
         TRY(device_charge(device, more));
         gauge_set(gauge, gauge->current + more);

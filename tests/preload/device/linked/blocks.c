@@ -81,7 +81,7 @@ TEST(nothing_is_reserved_before_the_first_allocation, "GPUPOOL_FRACTION=0.5")
     expect_that(SIMULATOR(gpusim_used_bytes)(0), >=, under_library() ? 7 * GIB : SMALL);
 }
 
-TEST(out_of_memory_is_the_apis_own_error_and_the_program_goes_on)
+TEST(out_of_memory_is_the_apis_own_error_and_the_program_goes_on, OUT_OF_MEMORY_MESSAGE)
 {
     const size_t sizes[] = {4096 * GIB, SIZE_MAX / 2, SIZE_MAX - 100, SIZE_MAX};
     CUdeviceptr block = 0;
@@ -114,12 +114,14 @@ static void fill_the_device_in_each_way(void)
     ok(cuMemFreeAsync(new_async_block(256 * MIB, stream), stream));
 }
 
-TEST(all_of_the_device_can_be_allocated_in_any_way, "GPUSIM_MEMORY=256M GPUPOOL_KEEP=all")
+TEST(all_of_the_device_can_be_allocated_in_any_way, "GPUSIM_MEMORY=256M GPUPOOL_KEEP=all",
+     OUT_OF_MEMORY_MESSAGE)
 {
     fill_the_device_in_each_way();
 }
 
-TEST(all_of_the_device_can_be_allocated_from_an_arena, "GPUSIM_MEMORY=256M GPUPOOL_REALLOCATE=100")
+TEST(all_of_the_device_can_be_allocated_from_an_arena, "GPUSIM_MEMORY=256M GPUPOOL_REALLOCATE=100",
+     OUT_OF_MEMORY_MESSAGE)
 {
     fill_the_device_in_each_way();
 }
@@ -146,4 +148,19 @@ TEST(a_bad_limit_refuses_all_device_allocations, "GPUPOOL_LIMIT=8", .library_onl
     use_device(0);
     refused(cuMemAlloc(&block, 1), OUT_OF_MEMORY);
     refused(cuMemAllocAsync(&block, 1, NULL), OUT_OF_MEMORY);
+}
+
+TEST(a_small_block_pins_no_huge_idle_chunk, "GPUSIM_MEMORY=16G")
+{
+    use_device(0);
+    (void)SIMULATOR(gpusim_calls);
+    ok(cuMemFreeAsync(new_async_block(7 * GIB, NULL), NULL));
+    new_async_block(2 * MIB, NULL);
+    ok(cuMemFreeAsync(new_async_block(10 * GIB, NULL), NULL));
+    ok(cuCtxSynchronize());
+
+    ok(cuMemFree(new_block(9 * GIB)));
+    ok(cuMemFree(new_block(9 * GIB)));
+    new_block(2 * MIB);
+    new_block(10 * GIB);
 }

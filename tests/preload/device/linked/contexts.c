@@ -1,4 +1,6 @@
 /* Several devices and contexts, and what ends with a context. */
+#include <unistd.h>
+
 #include "tests/preload/device/linked/support.h"
 
 static int device_of(CUdeviceptr block)
@@ -218,4 +220,26 @@ TEST(async_blocks_die_with_an_arenas_context_and_a_warning_says_so, ARENA, .libr
 
     reset(NULL);
     refused(cuMemFree(block), INVALID_VALUE);
+}
+
+static void *destroy_context(void *context)
+{
+    ok(cuCtxDestroy(context));
+    return NULL;
+}
+
+TEST(a_context_that_is_slow_to_end_holds_up_no_other)
+{
+    CUcontext busy = new_context(0);
+    pthread_t thread;
+
+    (void)SIMULATOR(gpusim_calls);
+    new_block(SMALL);
+    struct stall held = stall(new_stream());
+    ok(pthread_create(&thread, NULL, destroy_context, busy));
+    usleep(50000);
+    use_device(0);
+    new_async_block(LARGE, new_stream());
+    lift(held);
+    ok(pthread_join(thread, NULL));
 }

@@ -1,4 +1,8 @@
 /* Stream order: nobody gets a block while the work before its free can still touch it. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
 #include "tests/preload/device/linked/support.h"
 
 TEST(a_stream_reuses_its_own_block_at_once, .library_only = true)
@@ -211,4 +215,66 @@ TEST(each_context_has_a_legacy_stream_of_its_own)
     new_context(0);
     ok(cuStreamSynchronize(NULL));
     expect_safe_from(trap, new_async_block(SMALL, NULL), SMALL, NULL);
+}
+
+static CUstream new_blocking_stream(void)
+{
+    CUstream stream;
+
+    ok(cuStreamCreate(&stream, CU_STREAM_DEFAULT));
+    return stream;
+}
+
+TEST(a_free_on_the_legacy_stream_orders_the_blocking_streams)
+{
+    use_device(0);
+    CUstream first = new_blocking_stream(), second = new_blocking_stream();
+    struct trap trap = {new_async_block(SMALL, NULL), SMALL, stall(first)};
+
+    stamp(trap.block, SMALL, 1, first);
+    ok(cuMemFreeAsync(trap.block, NULL));
+    expect_safe_from(trap, new_async_block(SMALL, NULL), SMALL, second);
+}
+
+TEST(a_free_on_a_blocking_stream_comes_after_the_legacy_streams_work)
+{
+    use_device(0);
+    CUstream blocking = new_blocking_stream();
+    CUdeviceptr block = new_async_block(SMALL, blocking);
+    struct stall held = stall(NULL);
+
+    stamp(block, SMALL, 1, NULL);
+    ok(cuMemFreeAsync(block, blocking));
+    expect(!let_run(blocking));
+    lift_soon(held);
+    ok(cuStreamSynchronize(blocking));
+    expect(is_lifted(held));
+}
+
+static void allocate_and_free_on_own_stream(void *unused)
+{
+    (void)unused;
+    ok(cuMemFreeAsync(new_async_block(SMALL, CU_STREAM_PER_THREAD), CU_STREAM_PER_THREAD));
+}
+
+static size_t resident_bytes(void)
+{
+    FILE *file = fopen("/proc/self/statm", "r");
+    char line[128];
+
+    expect(file && fgets(line, sizeof(line), file));
+    fclose(file);
+    return strtoul(strchr(line, ' '), NULL, 10) * 4 * KIB;
+}
+
+TEST(threads_that_come_and_go_leave_no_records_behind)
+{
+    size_t before = 0;
+
+    use_device(0);
+    for (int thread = 0; thread < 3000; thread++) {
+        before = thread == 2000 ? resident_bytes() : before;
+        on_new_thread(allocate_and_free_on_own_stream, NULL);
+    }
+    expect_that(resident_bytes(), <, before + 6 * MIB);
 }

@@ -80,7 +80,8 @@ TEST(a_lookup_gets_the_hook_of_the_very_variant, .library_only = true)
     }
 }
 
-TEST(calls_arrive_through_a_runtime_that_is_loaded_locally)
+TEST(calls_arrive_through_a_runtime_that_is_loaded_locally,
+     .says = "libplugin.so asked for 4.00 TiB, by cudaMalloc")
 {
     const struct plugin *client = load_plugin("libplugin.so");
     void *block, *async_block;

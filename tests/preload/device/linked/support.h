@@ -9,6 +9,7 @@
 #include "tests/sim/gpusim.h"
 
 #define TWO_DEVICES "GPUSIM_DEVICES=2"
+#define OUT_OF_MEMORY_MESSAGE .says = "out of memory on device 0"
 #define ARENA "GPUPOOL_REALLOCATE=64M"
 
 /* Smaller than any chunk, and so the size at which is_pooled can tell. */

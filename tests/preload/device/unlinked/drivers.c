@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/size.h"
 #include "tests/preload/harness.h"
+#include "tests/sim/gpusim.h"
 
 #define IN(driver, name) ((__typeof__(name) *)dlsym(driver, #name))
 
@@ -44,24 +46,56 @@ TEST(dlsym_still_searches_from_its_caller)
     expect(dlerror() == NULL);
 }
 
-TEST(on_an_old_driver_new_symbols_stay_absent_and_the_rest_is_pooled)
+static void *use_old_driver(void)
 {
     void *driver = dlopen("$ORIGIN/../sim/old/libcuda.so.1", RTLD_NOW | RTLD_GLOBAL);
-    uint64_t (*calls)(const char *) = dlsym(driver, "gpusim_calls");
     CUcontext context;
-    CUdeviceptr block;
 
-    expect(driver && calls);
-    expect_absent(driver, "cuMemAllocAsync");
-    expect_absent(driver, "cuGetProcAddress");
-    expect_absent_everywhere("cuMemAllocAsync");
-
+    expect(driver);
     expect(IN(driver, cuInit)(0) == CUDA_SUCCESS);
     expect(IN(driver, cuDevicePrimaryCtxRetain)(&context, 0) == CUDA_SUCCESS);
     expect(IN(driver, cuCtxSetCurrent)(context) == CUDA_SUCCESS);
-    for (int pair = 0; pair < 10; pair++) {
-        expect(IN(driver, cuMemAlloc_v2)(&block, 1000) == CUDA_SUCCESS);
-        expect(IN(driver, cuMemFree_v2)(block) == CUDA_SUCCESS);
-    }
-    expect_that(calls("cuMemAlloc"), ==, under_library() ? 1 : 10);
+    return driver;
+}
+
+/* Returns how much of the device was in use meanwhile. */
+static size_t allocate_and_free(void *driver, size_t size)
+{
+    CUdeviceptr block;
+
+    expect(IN(driver, cuMemAlloc_v2)(&block, size) == CUDA_SUCCESS);
+    size_t used = IN(driver, gpusim_used_bytes)(0);
+    expect(IN(driver, cuMemFree_v2)(block) == CUDA_SUCCESS);
+    return used;
+}
+
+TEST(on_an_old_driver_new_symbols_stay_absent_and_the_rest_is_pooled)
+{
+    void *driver = use_old_driver();
+
+    expect_absent(driver, "cuMemAllocAsync");
+    expect_absent(driver, "cuGetProcAddress");
+    expect_absent_everywhere("cuMemAllocAsync");
+    for (int pair = 0; pair < 10; pair++)
+        allocate_and_free(driver, 1000);
+    expect_that(IN(driver, gpusim_calls)("cuMemAlloc"), ==, under_library() ? 1 : 10);
+}
+
+/* Such a driver can't say whether a context is idle, so nothing can go back before a growth. */
+static void grow_on_old_driver(size_t step)
+{
+    void *driver = use_old_driver();
+
+    for (size_t round = 0, size = 100 * MIB; round < 100; round++, size += step)
+        expect_that(allocate_and_free(driver, size), <=, 2 * size + 512 * MIB);
+}
+
+TEST(on_an_old_driver_a_growing_block_leaves_no_trail)
+{
+    grow_on_old_driver(8 * MIB);
+}
+
+TEST(on_an_old_driver_deferred_frees_do_not_pile_up, "GPUPOOL_FREE=deferred")
+{
+    grow_on_old_driver(0);
 }

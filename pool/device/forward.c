@@ -1,0 +1,77 @@
+/* Allocations that the driver makes itself: still charged, and on the books. */
+#include "pool/device/job.h"
+#include "pool/device/ledger.h"
+
+static CUresult call_driver(struct request *request)
+{
+    CUdeviceptr address = 0;
+
+    if (request->call)
+        return request->call->make(request->call);
+
+    CUresult result = request->stream
+                          ? DRIVER(cuMemAllocAsync)(&address, request->size, request->stream)
+                          : DRIVER(cuMemAlloc_v2)(&address, request->size);
+    request->address = address;
+    return result;
+}
+
+/* The program's own call is made in the program's own capture mode, where it may be refused. */
+CUresult forward_attempt(struct job *job)
+{
+    struct device *device = job->device;
+    struct request *request = job->request;
+    size_t estimate = request->size;
+
+    if (estimate > device_headroom(device) ||
+        (job->was_refused && job->released == device->released))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+
+    job->released = device->released;
+    device->charged += estimate;
+    lock_release(&device->lock);
+    stop_relaxing(job->relaxation);
+    CUresult result = call_driver(request);
+    job->relaxation = relax();
+    lock_acquire(&device->lock);
+    device->charged -= estimate;
+    job->was_refused = result == CUDA_ERROR_OUT_OF_MEMORY;
+    if (result != CUDA_SUCCESS || !request->address)
+        return result;
+
+    struct allocation *allocation =
+        ledger_add(device, request, job->supply ? SOURCE_DIRECT : SOURCE_FORWARDED, job->stream);
+    if (allocation) {
+        device->charged += request->size;
+        allocation->context = job->stream ? NULL : job->context;
+    }
+    return CUDA_SUCCESS;
+}
+
+SLOW_PATH CUresult forward_into_graph(struct request *request)
+{
+    struct stream_name name;
+    struct stream *stream;
+
+    request->kind = MEMORY_GRAPH;
+    TRY(call_driver(request));
+    if (stream_name_of(request->stream, &name) == CUDA_SUCCESS &&
+        stream_lock(&name, &stream) == CUDA_SUCCESS) {
+        ledger_add(stream->context->device, request, SOURCE_FORWARDED, stream);
+        lock_release(&stream->context->device->lock);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult devices_allocate_on(struct request *request, CUdevice device)
+{
+    struct job job = {.request = request};
+
+    /* The driver has its own code for a device that doesn't exist. */
+    if (!INSIST(device_get(device, &job.device)))
+        return call_driver(request);
+    lock_acquire(&job.device->lock);
+    CUresult result = job_run(&job, forward_attempt);
+    lock_release(&job.device->lock);
+    return result;
+}

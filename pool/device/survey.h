@@ -1,0 +1,18 @@
+/* Questions about what the pools hold. Those that the owner asks are in devices.h. */
+#ifndef POOL_DEVICE_SURVEY_H
+#define POOL_DEVICE_SURVEY_H
+
+#include "pool/device/device.h"
+
+/* If `address` is in a live pooled block, finds it, and returns with its device locked and in
+ * device_hint. Takes a step for each chunk, and for an interior address each block in that chunk.
+ */
+enum whereabouts survey_lock_block(uintptr_t address, struct allocation **allocation);
+
+/* The driver counts its own identifiers up from 1. A `series` is a device's slot, or one beyond. */
+static inline uint64_t block_id(int series, uint64_t serial)
+{
+    return (uint64_t)(series + 1) << 55 | serial;
+}
+
+#endif

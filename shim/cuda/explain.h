@@ -1,0 +1,15 @@
+/* The out-of-memory message. Programs fail on purpose, to measure the device or to try an
+ * algorithm, so most failures after the first few go unsaid; but a last one is never lost. */
+#ifndef SHIM_CUDA_EXPLAIN_H
+#define SHIM_CUDA_EXPLAIN_H
+
+#include "pool/device/devices.h"
+
+void explain_shortage(int device, const struct shortage *shortage);
+
+/* Explains a failure that went unsaid, if no allocation has succeeded since. */
+void explain_at_exit(void);
+
+void explain_after_fork_in_child(void);
+
+#endif

@@ -122,6 +122,7 @@ struct device {
     uint64_t serial;
     struct map allocations, streams, contexts;
     struct map handles; /* allocations whose address is not that of memory which they hold */
+    struct map mapped;  /* virtual memory that is mapped, by its record's address */
     struct depot allocation_records;
 
     const struct sizing_options *sizing;

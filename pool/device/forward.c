@@ -66,6 +66,13 @@ SLOW_PATH CUresult forward_into_graph(struct request *request)
 CUresult devices_allocate_on(struct request *request, CUdevice device)
 {
     struct job job = {.request = request};
+    struct context *context;
+    CUcontext current;
+
+    /* A context isn't needed, but lets a refusal say what the driver has free. */
+    if (context_current(&current) == CUDA_SUCCESS &&
+        context_lock(current, &context) == CUDA_SUCCESS)
+        lock_release(&context->device->lock);
 
     /* The driver has its own code for a device that doesn't exist. */
     if (!INSIST(device_get(device, &job.device)))

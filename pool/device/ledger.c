@@ -110,13 +110,14 @@ void *ledger_find_handle(struct device *device, const void *key)
 }
 
 /* The last holder stands for all that there is no room for. */
-static void add_up(const struct map *map, struct holder *holders)
+static void add_up(const struct map *map, bool are_held, struct holder *holders)
 {
     for (size_t i = 0; i < map->capacity; i++) {
         const struct allocation *allocation = map->entries[i].value;
         struct holder *holder = holders;
 
-        if (!allocation || allocation->extent.kind == MEMORY_GRAPH)
+        if (!allocation || allocation->extent.kind == MEMORY_GRAPH ||
+            (allocation->holds > 0) != are_held)
             continue;
         while (holder->library && strcmp(holder->library, allocation->library) != 0 &&
                holder < holders + LIBRARIES_COUNTED - 1)
@@ -131,14 +132,11 @@ void ledger_survey(const struct device *device, struct shortage *shortage)
 {
     struct holder holders[LIBRARIES_COUNTED] = {{0}};
 
-    add_up(&device->allocations, holders);
-    shortage->live = device->direct;
-    for (size_t i = 0; i < device->allocations.capacity; i++) {
-        const struct allocation *allocation = device->allocations.entries[i].value;
-
-        shortage->live += allocation && allocation->piece ? allocation->extent.size : 0;
-    }
-    add_up(&device->handles, holders);
+    add_up(&device->allocations, true, holders);
+    add_up(&device->handles, true, holders);
+    add_up(&device->mapped, false, holders);
+    for (size_t i = 0; i < LIBRARIES_COUNTED; i++)
+        shortage->live += holders[i].bytes;
 
     for (size_t rank = 0; rank < SHORTAGE_HOLDERS; rank++) {
         struct holder *top = holders;

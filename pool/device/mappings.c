@@ -42,7 +42,8 @@ static void unmap(const struct mapping *mapping)
     if (!mapping->allocation)
         return;
     lock_acquire(&mapping->device->lock);
-    mapping->allocation->mappings--;
+    if (--mapping->allocation->mappings == 0)
+        map_remove(&mapping->device->mapped, (uintptr_t)mapping->allocation);
     let_go_and_unlock(mapping->device, mapping->allocation);
 }
 
@@ -54,6 +55,7 @@ CUresult devices_map(uintptr_t address, size_t size, uintptr_t handle, const str
     if (made.allocation) {
         made.device = device_hint;
         made.allocation->mappings++;
+        map_put(&made.device->mapped, (uintptr_t)made.allocation, made.allocation);
         lock_release(&made.device->lock);
     }
 

@@ -91,6 +91,8 @@ static void report(struct job *job)
     CUcontext context = context_any_resident(device);
     size_t total;
 
+    /* Only a context of the device's can ask. Without one, this is the most that it could be. */
+    shortage.driver_free = size_excess(device->total, device->charged);
     if (context)
         UNLOCKED(device,
                  IN_CONTEXT(context, DRIVER(cuMemGetInfo_v2)(&shortage.driver_free, &total)));

@@ -254,7 +254,7 @@ TEST(a_free_on_a_blocking_stream_comes_after_the_legacy_streams_work)
 static void allocate_and_free_on_own_stream(void *unused)
 {
     (void)unused;
-    ok(cuMemFreeAsync(new_async_block(SMALL, CU_STREAM_PER_THREAD), CU_STREAM_PER_THREAD));
+    ok(cuMemFreeAsync(new_async_block(16, CU_STREAM_PER_THREAD), CU_STREAM_PER_THREAD));
 }
 
 static size_t resident_bytes(void)

@@ -66,6 +66,47 @@ CUdeviceptr new_async_block(size_t size, CUstream stream)
     return block;
 }
 
+CUmemoryPool default_pool(CUdevice device)
+{
+    CUmemoryPool pool;
+
+    ok(cuDeviceGetDefaultMemPool(&pool, device));
+    return pool;
+}
+
+CUmemoryPool new_pool(CUdevice device)
+{
+    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+    CUmemoryPool pool;
+
+    ok(cuMemPoolCreate(&pool, &properties));
+    return pool;
+}
+
+CUresult create_virtual(CUmemGenericAllocationHandle *handle, size_t size)
+{
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                      .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+
+    return cuMemCreate(handle, size, &properties, 0);
+}
+
+CUresult create_array(CUarray *array, size_t size)
+{
+    return cuArrayCreate(array,
+                         &(CUDA_ARRAY_DESCRIPTOR){4096, size / (64 * KIB), CU_AD_FORMAT_FLOAT, 4});
+}
+
+size_t free_bytes(void)
+{
+    size_t free, total;
+
+    ok(cuMemGetInfo(&free, &total));
+    expect_that(free, <=, total);
+    return free;
+}
+
 const struct plugin *load_plugin(const char *name)
 {
     char path[256];

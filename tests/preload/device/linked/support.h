@@ -36,6 +36,14 @@ CUcontext use_second_device(void);
 CUcontext new_context(CUdevice device);
 CUdeviceptr new_async_block(size_t size, CUstream stream);
 
+CUmemoryPool default_pool(CUdevice device);
+CUmemoryPool new_pool(CUdevice device);
+CUresult create_virtual(CUmemGenericAllocationHandle *handle, size_t size);
+CUresult create_array(CUarray *array, size_t size); /* a multiple of 64 KiB */
+
+/* What cuMemGetInfo says is free. */
+size_t free_bytes(void);
+
 /* Loads build/tests/plugins/`name` with RTLD_LOCAL. Skips the test if there is no runtime. */
 const struct plugin *load_plugin(const char *name);
 

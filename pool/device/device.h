@@ -129,8 +129,10 @@ struct device {
     bool has_arenas;
     size_t total, limit;
     size_t said_free;    /* to the program, last time it asked */
+    uint64_t said_at;    /* the value of `serial` then */
     size_t charged;      /* against the limit: chunks, and the driver's own allocations */
     size_t direct;       /* the second of those */
+    size_t in_graphs;    /* live blocks of graphs, which are not charged */
     unsigned in_transit; /* chunks on their way from the driver or to it */
     size_t released;     /* in all the chunks that have gone back */
     unsigned guests;     /* contexts; may be read without the lock */

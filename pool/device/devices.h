@@ -76,7 +76,8 @@ struct shortage {
     const struct request *request;
     size_t live, reserved, largest_free;
     size_t limit, total, driver_free;
-    size_t sized_free;    /* free, in chunks that the user sized */
+    size_t releasable; /* in idle chunks, which would go back for a request that could then fit */
+    size_t sized_free; /* free, in chunks that the user sized */
     uint64_t allocations; /* as from devices_count_allocations */
     bool is_probe;        /* it asks for all that was said to be free, or a half, or a quarter... */
     struct holder {

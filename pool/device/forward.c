@@ -29,6 +29,8 @@ CUresult forward_attempt(struct job *job)
 
     job->released = device->released;
     device->charged += estimate;
+    if (request->kind != MEMORY_ASYNC)
+        supply_squeeze_default_pool(device);
     lock_release(&device->lock);
     stop_relaxing(job->relaxation);
     CUresult result = call_driver(request);

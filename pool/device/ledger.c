@@ -33,6 +33,8 @@ static inline void count(struct device *device, const struct extent *extent, siz
     }
     if (is_charged_alone(extent))
         device->direct += change;
+    if (unlikely(extent->kind == MEMORY_GRAPH))
+        device->in_graphs += change;
 }
 
 void ledger_strike_out(struct device *device, struct allocation *allocation, struct stream *stream)

@@ -80,7 +80,7 @@ static bool is_probe(const struct device *device, size_t size)
 
     while (guess > size)
         guess /= 2;
-    return guess == size;
+    return guess == size && device->said_at == device->serial;
 }
 
 static void report(struct job *job)
@@ -99,6 +99,7 @@ static void report(struct job *job)
     shortage.reserved = device->direct;
     list_for_each (struct supply, supply, &device->supplies, link) {
         shortage.reserved += supply->pool.buddy.reserved;
+        shortage.releasable += supply->pool.idle;
         shortage.sized_free += supply->pool.is_arena ? pool_free_bytes(&supply->pool) : 0;
         shortage.largest_free = size_max(shortage.largest_free, pool_largest_free(&supply->pool));
     }

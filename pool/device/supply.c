@@ -113,6 +113,8 @@ CUresult supply_grow(struct supply *supply, struct stream *stream, struct chunk_
 
     device->charged += plan.length;
     device->in_transit++;
+    if (supply->context)
+        supply_squeeze_default_pool(device);
     CUresult result = UNLOCKED(device, fetch(supply, handle, plan.length, &address));
     if (result == CUDA_SUCCESS) {
         *piece = adopt(supply, address, plan, pool_shelf(&supply->pool, size));
@@ -169,6 +171,26 @@ void supply_flush_default_pool(struct device *device)
 
     if (handle)
         UNLOCKED(device, DRIVER(cuMemPoolTrimTo)(handle, 0));
+}
+
+static CUresult squeeze(CUmemoryPool handle, size_t allowance)
+{
+    cuuint64_t reserved, used;
+
+    TRY(DRIVER(cuMemPoolGetAttribute)(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
+    TRY(DRIVER(cuMemPoolGetAttribute)(handle, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used));
+    if (size_excess(reserved, used) <= allowance)
+        return CUDA_SUCCESS;
+    return DRIVER(cuMemPoolTrimTo)(handle, 0);
+}
+
+void supply_squeeze_default_pool(struct device *device)
+{
+    CUmemoryPool handle = device->mempool.handle;
+    size_t allowance = device_headroom(device);
+
+    if (handle && device->limit != LIMIT_NONE)
+        UNLOCKED(device, squeeze(handle, allowance));
 }
 
 void supply_trim(struct supply *supply, size_t keep)

@@ -27,6 +27,10 @@ bool supply_release(struct supply *supply, struct stream *stream, unsigned choic
 /* Passes what the default pool got back from us on to the rest of the machine. */
 void supply_flush_default_pool(struct device *device);
 
+/* What the default pool keeps of its own accord isn't charged. Called between charging for other
+ * memory and asking for it, this has the pool give up what the limit no longer has room for. */
+void supply_squeeze_default_pool(struct device *device);
+
 /* Gives back idle on-demand chunks until no more than `keep` bytes of them are left. */
 void supply_trim(struct supply *supply, size_t keep);
 

@@ -77,10 +77,17 @@ CUresult devices_get_info(size_t *free, size_t *total)
     TRY(context_lock(handle, &context));
 
     struct device *device = context->device;
-    size_t bytes = size_min(driver_free, device_headroom(device));
+    size_t bytes = 0;
     list_for_each (struct supply, supply, &device->supplies, link)
         bytes += pool_free_bytes(&supply->pool);
-    device->said_free = size_min(bytes, size_min(driver_total, device->limit));
+
+    /* Graphs aren't charged, but a program may check that free and used fit in the total. */
+    size_t allowed = size_min(device_headroom(device), driver_total) + bytes;
+    if (device->limit < driver_total)
+        allowed = size_excess(allowed, device->in_graphs);
+    device->said_free =
+        size_min(size_min(driver_free + bytes, allowed), size_min(driver_total, device->limit));
+    device->said_at = device->serial;
     if (free)
         *free = device->said_free;
     if (total)

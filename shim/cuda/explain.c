@@ -64,19 +64,22 @@ static const char *call_for(enum memory_kind kind)
 static void advise(struct line *line, const struct request *request,
                    const struct shortage *shortage)
 {
-    size_t size = size_min(request->size, SIZE_LARGEST), needed = shortage->reserved + size;
+    size_t size = size_min(request->size, SIZE_LARGEST);
+    size_t needed = shortage->reserved - shortage->releasable + size;
+    bool must_fit = request->kind != MEMORY_MANAGED;
     size_t idle = size_excess(shortage->reserved, shortage->live);
     size_t outside = size_excess(shortage->total, shortage->reserved + shortage->driver_free);
     size_t room = size_min(shortage->driver_free, size_excess(shortage->limit, shortage->reserved));
 
-    if (size > shortage->total)
+    if (must_fit && size > shortage->total)
         add(line, "the request is larger than the whole device: check how its size was computed");
     else if (shortage->sized_free && size <= shortage->sized_free + room)
         add(line,
             "%s is free in chunks that live blocks pin. GPUPOOL_FRACTION, GPUPOOL_INITIAL and "
             "GPUPOOL_REALLOCATE size those chunks, and are not a cap: lower or unset them",
             size_format(shortage->sized_free).text);
-    else if (needed > shortage->limit && size <= shortage->driver_free)
+    else if (needed > shortage->limit &&
+             (!must_fit || size <= shortage->driver_free + shortage->releasable))
         add(line, "the limit refused it, not the device: raise GPUPOOL_LIMIT to %zuM or more",
             align_up(needed, MIB) / MIB);
     else if (size <= idle + room && idle)

@@ -255,3 +255,70 @@ TEST(probing_floods_nothing_and_hides_no_last_failure, CAPPED, .library_only = t
     }
     refused(cuMemAlloc(&block, 77 * MIB), OUT_OF_MEMORY);
 }
+
+TEST(a_failure_is_no_probe_for_being_a_fraction_of_what_was_free_long_ago, CAPPED,
+     .library_only = true, .says = "asked for 32.0 MiB")
+{
+    use_device(0);
+    expect_that(free_bytes(), ==, LIMIT);
+    new_block(40 * MIB);
+    refused(cuMemAllocAsync(&(CUdeviceptr){0}, LIMIT / 2, NULL), OUT_OF_MEMORY);
+    new_block(MIB);
+}
+
+TEST(the_limit_that_is_advised_leaves_out_idle_chunks, CAPPED " GPUPOOL_KEEP=all",
+     .library_only = true, .says = "raise GPUPOOL_LIMIT to 70M or more")
+{
+    use_device(0);
+    new_block(20 * MIB);
+    ok(cuMemFree(new_block(40 * MIB)));
+    refused(create_virtual(&(CUmemGenericAllocationHandle){0}, 50 * MIB), OUT_OF_MEMORY);
+}
+
+/* PyTorch's async backend asserts that what is free, and what it has allocated, fit in the total.
+ */
+TEST(a_graphs_live_blocks_are_not_said_to_be_free, CAPPED, .library_only = true)
+{
+    CUgraphExec executable;
+    CUgraph graph;
+
+    use_device(0);
+    CUstream stream = new_stream();
+    ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CUdeviceptr output = new_async_block(UNIT, stream);
+    ok(cuStreamEndCapture(stream, &graph));
+    ok(cuGraphInstantiate(&executable, graph, 0));
+    ok(cuGraphLaunch(executable, stream));
+    expect_that(free_bytes(), ==, LIMIT - UNIT);
+    ok(cuMemFreeAsync(output, stream));
+    expect_that(free_bytes(), ==, LIMIT);
+}
+
+static void refill_over_the_default_pool(void)
+{
+    use_device(0);
+    ok(cuMemPoolSetAttribute(default_pool(0), CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                             &(cuuint64_t){UINT64_MAX}));
+    ok(cuMemFreeAsync(new_async_block(LIMIT, NULL), NULL));
+    ok(cuCtxSynchronize());
+    new_block(LIMIT);
+    expect_that(SIMULATOR(gpusim_used_bytes)(0), ==, LIMIT);
+}
+
+TEST(what_the_default_pool_keeps_makes_way_at_the_limit, CAPPED, .library_only = true)
+{
+    refill_over_the_default_pool();
+}
+
+TEST(what_the_default_pool_keeps_makes_way_at_the_limit_with_no_pool, CAPPED " GPUPOOL_POOL=none",
+     .library_only = true)
+{
+    refill_over_the_default_pool();
+}
+
+TEST(managed_memory_may_exceed_the_device_so_the_limit_is_to_blame, "GPUSIM_MEMORY=128M " CAPPED,
+     .library_only = true, .says = "raise GPUPOOL_LIMIT to 200M")
+{
+    use_device(0);
+    refused(cuMemAllocManaged(&(CUdeviceptr){0}, 200 * MIB, CU_MEM_ATTACH_GLOBAL), OUT_OF_MEMORY);
+}

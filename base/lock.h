@@ -54,7 +54,6 @@ struct gate {
 };
 
 void gate_enter(struct gate *gate);
-bool gate_try_enter(struct gate *gate);
 void gate_leave(struct gate *gate);
 
 /* Waits until nobody is inside, and keeps everybody out until gate_open. */

@@ -30,8 +30,10 @@ void capture_forget_all(void)
 }
 
 /* Waiting for a primary context waits for its green ones too. */
-static bool overlap(const struct context_facts *a, const struct context_facts *b)
+static bool overlap(const struct context_facts *a, const void *other)
 {
+    const struct context_facts *b = other;
+
     return a->handle == b->handle || (a->ordinal == b->ordinal && (a->green || b->green));
 }
 
@@ -120,6 +122,9 @@ static CUresult arrive(CUstream stream, struct member **member)
             (device->ordinal == newcomer.context.ordinal || load_relaxed(&device->guests))) {
             gate_close(&device->gate);
             gate_open(&device->gate);
+            lock_acquire(&device->lock);
+            contexts_outwait(device, overlap, &newcomer.context);
+            lock_release(&device->lock);
         }
     }
     return CUDA_SUCCESS;

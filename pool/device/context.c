@@ -1,6 +1,7 @@
 #include "pool/device/context.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "pool/device/capture.h"
 #include "pool/device/ledger.h"
@@ -9,6 +10,8 @@
 
 /* Even an idle GPU takes some microseconds to reach an event; a query takes about one. */
 #define PROBE_QUERIES 32
+
+#define OUTWAIT_MICROSECONDS 50
 
 CUresult context_push(CUcontext handle, bool *was_pushed)
 {
@@ -138,11 +141,14 @@ static CUresult synchronize(struct context *context, CUcontext current)
     CUcontext handle = context->facts.handle;
     uint64_t ticket = context->device->ticket;
 
-    TRY(UNLOCKED(context->device, handle == current
-                                      ? DRIVER(cuCtxSynchronize)()
-                                      : IN_CONTEXT(handle, DRIVER(cuCtxSynchronize)())));
-    context_settle(context, ticket);
-    return CUDA_SUCCESS;
+    context->waiters++;
+    CUresult result = UNLOCKED(context->device,
+                               handle == current ? DRIVER(cuCtxSynchronize)()
+                                                 : IN_CONTEXT(handle, DRIVER(cuCtxSynchronize)()));
+    context->waiters--;
+    if (result == CUDA_SUCCESS)
+        context_settle(context, ticket);
+    return result;
 }
 
 /* Returns true if the probe is out of the way. */
@@ -207,9 +213,37 @@ bool context_has_capturing_user(const struct context *owner)
 
 CUresult context_synchronize_users(struct context *owner, CUcontext current)
 {
-    for_each_user (user, owner)
-        TRY(synchronize(user, current));
+    struct device *device = owner->device;
+    uint64_t id = owner->parked.id;
+
+    for (unsigned slot = 0; owner->parked.id == id && slot < owner->user_slots;) {
+        struct context *user = owner->users[slot];
+
+        if (user && unlikely(user->is_ending)) {
+            UNLOCKED(device, (gate_enter(&device->gate), gate_leave(&device->gate), 0));
+            continue;
+        }
+        if (user && unlikely(capture_involves(&user->facts)))
+            return CUDA_ERROR_NOT_READY;
+        if (user)
+            TRY(synchronize(user, current));
+        slot++;
+    }
     return CUDA_SUCCESS;
+}
+
+static bool has_waiters(const struct device *device, context_filter *selects, const void *argument)
+{
+    list_for_each (struct context, context, &device->context_list, link)
+        if (context->waiters && selects(&context->facts, argument))
+            return true;
+    return false;
+}
+
+void contexts_outwait(struct device *device, context_filter *selects, const void *argument)
+{
+    while (has_waiters(device, selects, argument))
+        UNLOCKED(device, usleep(OUTWAIT_MICROSECONDS));
 }
 
 unsigned context_user_slot(const struct context *owner, const struct context *user)

@@ -63,7 +63,7 @@ CUresult context_lock_in(struct device *host, CUcontext handle, struct context *
 void context_settle(struct context *context, uint64_t ticket);
 
 /* Settles as much of the context's work as is over, and returns true if all of it is. Does nothing
- * during a capture there. On a visit; unlocks. */
+ * during a capture there. Only asking needs a visit; unlocks. */
 bool context_catch_up(struct context *context, enum patience patience);
 
 /* The same, for each context that can reach the memory of `owner`. */
@@ -72,8 +72,15 @@ bool context_catch_up_users(struct context *owner, enum patience patience);
 /* True if a context that can reach the memory of `owner` may be capturing. */
 bool context_has_capturing_user(const struct context *owner);
 
-/* Waits for every context that can reach the memory of `owner`. Inside the gate; unlocks. */
+/* Waits for every context that can reach the memory of `owner`, which may end meanwhile. Returns
+ * CUDA_ERROR_NOT_READY if a capture forbids it. Needs no visit; unlocks. */
 CUresult context_synchronize_users(struct context *owner, CUcontext current);
+
+typedef bool context_filter(const struct context_facts *facts, const void *argument);
+
+/* Returns when none of the selected contexts has waiters. They must be ending or capturing, so that
+ * no more come. Unlocks. */
+void contexts_outwait(struct device *device, context_filter *selects, const void *argument);
 
 /* Who else can reach the memory of `owner`. The slot of one that can't is 0. */
 unsigned context_user_slot(const struct context *owner, const struct context *user);

@@ -6,7 +6,10 @@
  * A thread may always use the handles that its caller passed. To use any other (another stream, an
  * event, a peer's context) it must be on a visit, that is, inside the device's gate. Contexts end
  * only while the gate is closed, and a capture begins only when those who haven't heard of it have
- * left. Records come from depots, so a stale pointer can still be read, and its id compared. */
+ * left. A wait for a whole context can be long, so it needs no visit: it counts among that
+ * context's waiters, whom only its own end or capture waits for.
+ *
+ * Records come from depots, so a stale pointer can still be read, and its id compared. */
 #ifndef POOL_DEVICE_DEVICE_H
 #define POOL_DEVICE_DEVICE_H
 
@@ -54,7 +57,8 @@ struct context {
     struct context_facts facts;
     struct device *device;
     bool is_guest;
-    bool is_ending; /* its handles may be dead, or someone else's already */
+    bool is_ending;   /* its handles may be dead, or someone else's already */
+    unsigned waiters; /* threads that are synchronising it for us */
 
     struct link streams;
     struct map default_streams;

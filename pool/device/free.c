@@ -106,49 +106,30 @@ static void park(struct device *device, struct allocation *allocation)
     ledger_remove(device, allocation, NULL);
 }
 
-/* Inside the gate, so that no capture can begin under the wait. */
-static CUresult wait_and_free(struct device *device, struct allocation *allocation,
-                              CUcontext current)
+static CUresult free_sync_block(struct device *device, struct allocation *allocation,
+                                CUcontext current)
 {
-    struct context *owner = allocation->context;
+    uint64_t serial = allocation->serial, start = arch_ticks();
     struct supply *supply = supply_of(allocation);
 
-    if (unlikely(context_has_capturing_user(owner))) {
+    allocation->is_leaving = true;
+    CUresult result = may_defer(allocation)
+                          ? CUDA_ERROR_NOT_READY
+                          : context_synchronize_users(allocation->context, current);
+    note_stall(device, start);
+    if (unlikely(allocation->serial != serial))
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+
+    allocation->is_leaving = false;
+    if (result == CUDA_ERROR_NOT_READY) {
         park(device, allocation);
         return CUDA_SUCCESS;
     }
-
-    uint64_t start = arch_ticks();
-    CUresult result = context_synchronize_users(owner, current);
-    note_stall(device, start);
-    allocation->is_leaving = false;
-    if (unlikely(result != CUDA_SUCCESS))
-        return result;
-
+    TRY(result);
     pool_put(allocation->piece);
     ledger_remove(device, allocation, NULL);
     supply_tidy(supply);
     return CUDA_SUCCESS;
-}
-
-static CUresult free_sync_block(struct device *device, struct allocation *allocation,
-                                CUcontext current)
-{
-    uint64_t serial = allocation->serial;
-
-    if (may_defer(allocation)) {
-        park(device, allocation);
-        return CUDA_SUCCESS;
-    }
-
-    allocation->is_leaving = true;
-    if (unlikely(!gate_try_enter(&device->gate)))
-        UNLOCKED(device, (gate_enter(&device->gate), 0));
-    CUresult result = likely(allocation->serial == serial)
-                          ? wait_and_free(device, allocation, current)
-                          : CUDA_ERROR_CONTEXT_IS_DESTROYED;
-    gate_leave(&device->gate);
-    return result;
 }
 
 /* The program vouches for its own use of the block, but not for that of the last owner. */
@@ -171,7 +152,7 @@ FAST_PATH CUresult free_now(uintptr_t address, device_finder *find, const struct
 
     /* Without a current context, it is for the driver to say whether the call is valid. */
     TRY(DRIVER(cuCtxGetCurrent)(&current));
-    if (unlikely(!current))
+    if (unlikely(!current) && devices_locate(address, &(struct placement){0}) == IN_LIVE_BLOCK)
         TRY(DRIVER(cuMemFree_v2)(0));
 
     struct allocation *allocation = device_search(find, (const void *)address);

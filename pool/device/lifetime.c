@@ -46,8 +46,10 @@ struct ending {
     bool (*has_ended)(const struct ending *ending);
 };
 
-static bool concerns(const struct ending *ending, const struct context_facts *facts)
+static bool concerns(const struct context_facts *facts, const void *argument)
 {
+    const struct ending *ending = argument;
+
     return facts->handle == ending->handle ||
            (facts->green && (facts->green == ending->green || facts->ordinal == ending->primary));
 }
@@ -55,7 +57,7 @@ static bool concerns(const struct ending *ending, const struct context_facts *fa
 static struct context *first_concerned(const struct ending *ending, struct device *device)
 {
     list_for_each (struct context, context, &device->context_list, link)
-        if (concerns(ending, &context->facts))
+        if (concerns(&context->facts, ending))
             return context;
     return NULL;
 }
@@ -84,7 +86,8 @@ static bool prepare(const struct ending *ending, struct device *device)
             trim_async(ending, device);
         UNLOCKED(device, (gate_close(&device->gate), 0));
         list_for_each (struct context, context, &device->context_list, link)
-            context->is_ending = concerns(ending, &context->facts);
+            context->is_ending = concerns(&context->facts, ending);
+        contexts_outwait(device, concerns, ending);
     }
     lock_release(&device->lock);
     return is_concerned;
@@ -128,18 +131,16 @@ static CUresult end_locked(const struct ending *ending)
  * contexts. This waits first, with them open. */
 static void wait_for_work(const struct ending *ending)
 {
+    struct relaxation relaxation = relax();
+
     for_each_device (device) {
         lock_acquire(&device->lock);
-        if (first_concerned(ending, device)) {
-            struct relaxation relaxation = visit_begin(device);
-
-            list_for_each (struct context, context, &device->context_list, link)
-                if (concerns(ending, &context->facts))
-                    context_catch_up(context, WAIT_FOR_IT);
-            visit_end(device, relaxation);
-        }
+        struct context *context = first_concerned(ending, device);
+        if (context && !context->is_ending)
+            context_catch_up(context, WAIT_FOR_IT);
         lock_release(&device->lock);
     }
+    stop_relaxing(relaxation);
 }
 
 static CUresult end(const struct ending *ending)

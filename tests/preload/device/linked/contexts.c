@@ -243,3 +243,32 @@ TEST(a_context_that_is_slow_to_end_holds_up_no_other)
     lift(held);
     ok(pthread_join(thread, NULL));
 }
+
+static void *free_block(void *block)
+{
+    use_device(0);
+    ok(cuMemFree(*(CUdeviceptr *)block));
+    return NULL;
+}
+
+TEST(a_free_that_waits_holds_up_neither_a_capture_nor_the_end_of_another_context)
+{
+    pthread_t thread;
+    CUgraph graph;
+
+    use_device(0);
+    (void)SIMULATOR(gpusim_calls);
+    CUdeviceptr block = new_block(SMALL);
+    struct stall held = stall(new_stream());
+    ok(pthread_create(&thread, NULL, free_block, &block));
+    usleep(50000);
+
+    CUcontext other = new_context(0);
+    CUstream stream = new_stream();
+    new_block(SMALL);
+    ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    ok(cuStreamEndCapture(stream, &graph));
+    ok(cuCtxDestroy(other));
+    lift(held);
+    ok(pthread_join(thread, NULL));
+}

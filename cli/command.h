@@ -36,7 +36,7 @@ struct command {
     struct flag flags[MOST_FLAGS + 1];
 };
 
-extern const struct command command_run, command_env, command_dump, command_report;
+extern const struct command command_run, command_env, command_dump, command_report, command_doctor;
 
 /* Reads the words after the command's name, and reorders them. Exits after --help or a mistake. */
 struct arguments arguments_parse(const struct command *command, char **words);

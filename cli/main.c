@@ -7,10 +7,11 @@
 
 #include "base/text.h"
 #include "cli/command.h"
+#include "cli/doctor/doctor.h"
 #include "cli/words.h"
 
 static const struct command *const commands[] = {&command_run, &command_env, &command_report,
-                                                 &command_dump};
+                                                 &command_dump, &command_doctor};
 
 void say(const char *format, ...)
 {
@@ -63,6 +64,8 @@ static int dispatch(char **words)
 
 int main(int count, char **words)
 {
+    if (count == 3 && strcmp(words[0], PROBE_NAME) == 0)
+        return probe_main(words + 1);
     if (count < 2) {
         print_commands(stderr);
         return EXIT_USAGE;

@@ -12,12 +12,17 @@
 #include "cli/child.h"
 #include "cli/command.h"
 #include "cli/preload.h"
+#include "cli/tensors.h"
 #include "cli/traces.h"
 #include "trace/read/array.h"
 #include "trace/summary.h"
 
 #define TRACE_VARIABLE OPTION_PREFIX "TRACE"
 #define MOST_PROCESSES_SHOWN 16
+
+enum {
+    FLAG_TENSORS
+};
 
 /* Returns `folder`/`pattern` as a pattern, in which the folder's own % must be doubled. */
 static char *pattern_under(const char *folder, const char *pattern)
@@ -151,6 +156,8 @@ static int run(const struct arguments *arguments)
 
     if (!preload_library())
         return EXIT_FAILURE;
+    if (arguments->flags[FLAG_TENSORS])
+        tensors_route();
 
     bool wants_summary = options->log != LOG_QUIET;
     char *scratch = wants_summary && !options->trace[0] ? make_scratch() : NULL;
@@ -179,9 +186,10 @@ static int run(const struct arguments *arguments)
 
 const struct command command_run = {
     .name = "run",
-    .usage = "[SETTINGS] [--] PROGRAM [ARGUMENTS]",
+    .usage = "[--tensors] [SETTINGS] [--] PROGRAM [ARGUMENTS]",
     .purpose = "Run a program under the library, then print a summary",
     .run = run,
     .operands = OPERANDS_PROGRAM,
     .takes_settings = true,
+    .flags = {[FLAG_TENSORS] = TENSORS_FLAG},
 };

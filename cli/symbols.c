@@ -186,3 +186,15 @@ char *symbols_function_at(const char *path, const char *build_id, uint64_t posit
     close(file.descriptor);
     return symbol[0] ? demangle(symbol) : NULL;
 }
+
+const char *symbols_build_of(const char *path)
+{
+    struct elf_file file = open_regular(path);
+
+    if (file.descriptor < 0)
+        return "";
+
+    const struct object *object = find_object(path, &file);
+    close(file.descriptor);
+    return object->build_id.hex;
+}

@@ -8,4 +8,7 @@
  * build that ran, and has a symbol that covers `position`: no name is better than a wrong one. */
 char *symbols_function_at(const char *path, const char *build_id, uint64_t position);
 
+/* The object's build ID in hex, or "". */
+const char *symbols_build_of(const char *path);
+
 #endif

@@ -1,10 +1,12 @@
 """An ordinary user of NVIDIA's cuda-bindings.
 
 Allocates, copies, reads back and frees, with the synchronous calls and then on each of three
-streams. Prints, as JSON, what it was given, and how often the simulated driver had to allocate.
+streams. Prints, as JSON, what it was given, a digest of what came back, and how often the simulated
+driver had to allocate.
 """
 
 import ctypes
+import hashlib
 import json
 import random
 
@@ -63,7 +65,9 @@ def main():
     checked(driver.cuCtxSynchronize())
     assert all(sent == received for sent, received in copies)
     handles = {name: int(stream) for name, stream in streams.items()}
-    print(json.dumps({"blocks": blocks, "handles": handles, "from_driver": driver_allocations()}))
+    digest = hashlib.sha256(b"".join(received for _, received in copies)).hexdigest()
+    result = {"blocks": blocks, "handles": handles, "digest": digest}
+    print(json.dumps(result | {"from_driver": driver_allocations()}))
 
 
 if __name__ == "__main__":

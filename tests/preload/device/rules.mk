@@ -9,8 +9,10 @@ HARNESS := $(BUILD)/debug/tests/preload/harness.o
 check-device: all sim $(DEVICE_TESTS) $(PLUGINS)
 	$(foreach program,$(DEVICE_TESTS),LD_LIBRARY_PATH=$(abspath $(BUILD)/sim) $(program) $(BUILD)/libgpupool.so $(ONLY) &&) true
 
+# The frameworks are the user's own, so nothing is installed.
 check-gpu: all sim $(DEVICE_TESTS) $(PLUGINS)
-	@tests/preload/device/check-gpu.sh $(BUILD) '$(CUDA_LIB)'
+	@tests/preload/device/check-gpu.sh $(BUILD) '$(CUDA_LIB)' \
+	    '$(if $(filter command line,$(origin PYTHON)),$(PYTHON),python3)'
 
 $(BUILD)/tests/device: $(call objects,debug,tests/preload/device/linked) $(HARNESS) \
     $(BUILD)/debug/tests/preload/gpu.o $(BUILD)/sim/libcuda.so.1

@@ -1,0 +1,219 @@
+/* gpupool doctor. This process never loads the driver. */
+#include "cli/doctor/doctor.h"
+
+#include <gnu/libc-version.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "base/options.h"
+#include "base/text.h"
+#include "cli/command.h"
+#include "cli/doctor/probe.h"
+#include "cli/preload.h"
+#include "cli/symbols.h"
+#include "cli/tensors.h"
+#include "cli/words.h"
+#include "trace/read/array.h"
+
+#define DEFAULT_SECONDS 30
+#define MOST_SECONDS 3600
+
+enum {
+    FLAG_TIMEOUT
+};
+
+struct examination {
+    unsigned seconds;
+    unsigned counts[OUTCOME_TIMED_OUT + 1];
+};
+
+/* Later lines of `text` go under its first. */
+static void print_row(const char *label, const char *text)
+{
+    char *copy = string_new("%s", text);
+
+    for (char *rest = copy, *line; (line = strsep(&rest, "\n")); label = "")
+        printf("%-9s %s\n", label, make_printable(line));
+    free(copy);
+}
+
+static void print_made_row(const char *label, char *text)
+{
+    print_row(label, text);
+    free(text);
+}
+
+static void print_variable(const char *name)
+{
+    if (getenv(name))
+        print_made_row("setting", string_new("%s=%s", name, getenv(name)));
+}
+
+static void complain(const char *complaint, const char *consequence)
+{
+    (void)consequence;
+    print_row("FAILED", complaint);
+}
+
+/* Prints the user's settings, and clears them: each check needs its own. Returns the bad ones. */
+static unsigned take_settings(void)
+{
+    static struct options scratch;
+    unsigned bad = (unsigned)options_read(&scratch, environ, complain);
+
+    print_variable("LD_PRELOAD");
+    print_variable("CUDA_VISIBLE_DEVICES");
+    for (const char *const *name = tensor_variables; *name; name++)
+        print_variable(*name);
+    for (char **entry = environ; *entry;) {
+        if (!text_starts_with(*entry, OPTION_PREFIX) || !strchr(*entry, '=')) {
+            entry++;
+            continue;
+        }
+
+        char *name = string_new("%.*s", (int)strcspn(*entry, "="), *entry);
+        print_variable(name);
+        unsetenv(name);
+        free(name);
+        entry = environ;
+    }
+    return bad;
+}
+
+static void print_machine(const char *library)
+{
+    struct utsname system = {0};
+
+    uname(&system);
+    print_made_row("gpupool", string_new("%s, build %.12s, with CUDA %d.%d's headers", library,
+                                         symbols_build_of(library), CUDA_VERSION / 1000,
+                                         CUDA_VERSION % 1000 / 10));
+    print_made_row("system", string_new("%s %s %s, glibc %s", system.sysname, system.release,
+                                        system.machine, gnu_get_libc_version()));
+}
+
+/* A device that has stopped answering would cost every later probe its full time. */
+static struct finding examine(struct examination *examination, const char *probe)
+{
+    struct finding finding = {OUTCOME_SKIPPED, "an earlier check gave no answer"};
+
+    if (!examination->counts[OUTCOME_TIMED_OUT])
+        finding = probe_run(probe, "", examination->seconds);
+    if (finding.outcome >= OUTCOME_FAILED)
+        examination->counts[finding.outcome]++;
+    return finding;
+}
+
+static const char *label_of(enum outcome outcome, const char *if_passed)
+{
+    return outcome == OUTCOME_PASSED    ? if_passed
+           : outcome == OUTCOME_SKIPPED ? "skipped"
+                                        : "FAILED";
+}
+
+static void run_checks(struct examination *examination, const struct check *check)
+{
+    for (; check->name; check++) {
+        /* The limit's refusal is provoked, and needs no explaining. */
+        setenv(OPTION_PREFIX "LIMIT", check->limit ? check->limit : "", 1);
+        setenv(OPTION_PREFIX "LOG", check->limit ? "quiet" : "", 1);
+
+        struct finding finding = examine(examination, check->name);
+        if (finding.outcome < OUTCOME_FAILED)
+            examination->counts[finding.outcome]++;
+        print_made_row(label_of(finding.outcome, "ok"),
+                       string_new("%s: %s", check->name, check->claim));
+        if (finding.text[0])
+            print_row("", finding.text);
+    }
+    unsetenv(OPTION_PREFIX "LIMIT");
+    unsetenv(OPTION_PREFIX "LOG");
+}
+
+static void print_timing(struct examination *examination, const char *condition)
+{
+    struct finding finding = examine(examination, PROBE_TIMING);
+
+    print_made_row(label_of(finding.outcome, "time"),
+                   string_new("%-17s %s", condition, finding.text));
+}
+
+static int print_verdict(const struct examination *examination, bool is_simulated)
+{
+    const unsigned *counts = examination->counts;
+    unsigned failed = counts[OUTCOME_FAILED] + counts[OUTCOME_TIMED_OUT];
+
+    printf("\nVerdict: %s%s: %u passed, %u failed, %u skipped.\n", failed ? "FAILED" : "passed",
+           is_simulated ? " on the simulator, which says nothing of a GPU" : "",
+           counts[OUTCOME_PASSED], failed, counts[OUTCOME_SKIPPED]);
+    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static unsigned parse_seconds(const char *text)
+{
+    char *end;
+    long seconds = strtol(text, &end, 10);
+
+    if (*end || seconds < 1 || seconds > MOST_SECONDS) {
+        say("--timeout takes a whole number of seconds from 1 to %d, not %s", MOST_SECONDS, text);
+        exit(EXIT_USAGE);
+    }
+    return (unsigned)seconds;
+}
+
+static int examine_driver(struct examination *examination, const char *with, const char *without)
+{
+    setenv("LD_PRELOAD", without, 1);
+
+    struct finding driver = examine(examination, PROBE_DRIVER);
+    print_row("driver", driver.text);
+    if (driver.outcome != OUTCOME_PASSED) {
+        puts("\nVerdict: FAILED: there is no working driver, even without gpupool. Nothing was "
+             "checked.");
+        return EXIT_FAILURE;
+    }
+
+    putchar('\n');
+    setenv("LD_PRELOAD", with, 1);
+    run_checks(examination, route_checks);
+    run_checks(examination, guarantee_checks);
+
+    putchar('\n');
+    print_timing(examination, "with the pool:");
+    setenv("LD_PRELOAD", without, 1);
+    print_timing(examination, "the driver alone:");
+    return print_verdict(examination, strstr(driver.text, SIMULATOR_MARK) != NULL);
+}
+
+static int doctor(const struct arguments *arguments)
+{
+    const char *timeout = arguments->flags[FLAG_TIMEOUT];
+    struct examination examination = {.seconds =
+                                          timeout ? parse_seconds(timeout) : DEFAULT_SECONDS};
+
+    examination.counts[OUTCOME_FAILED] = take_settings();
+    if (!preload_library())
+        return EXIT_FAILURE;
+
+    /* The library is first in the list. */
+    char *with = string_new("%s", getenv("LD_PRELOAD"));
+    size_t length = strcspn(with, ":");
+    char *library = string_new("%.*s", (int)length, with);
+
+    print_machine(library);
+    int status = examine_driver(&examination, with, with + length);
+    free(library);
+    free(with);
+    return status;
+}
+
+const struct command command_doctor = {
+    .name = "doctor",
+    .usage = "[--timeout SECONDS]",
+    .purpose = "Check gpupool against this machine's driver",
+    .run = doctor,
+    .flags = {[FLAG_TIMEOUT] = {"--timeout", "SECONDS", "Time for each check (default: 30)"}},
+};

@@ -1,0 +1,205 @@
+/* What programs rely on. A stream is stalled by a sleep, so none waits for a call that never comes.
+ */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/size.h"
+#include "cli/doctor/doctor.h"
+#include "cli/doctor/probe.h"
+
+#define STALL_MICROSECONDS 100000
+#define BLOCK_WORDS 1000
+#define BLOCK_SIZE (BLOCK_WORDS * sizeof(uint32_t))
+#define STALE 0xdeadbeef
+#define FRESH 0x600df00d
+#define REPLY 0x0badcafe
+#define LIMIT_MIB 64
+
+/* Beyond the doctor's own patience, whose end takes the importer along. */
+#define IMPORT_SECONDS 86400
+
+static CUdeviceptr new_block(size_t size, uint32_t value)
+{
+    CUdeviceptr block;
+
+    CALL(cuMemAlloc_v2, &block, size);
+    CALL(cuMemsetD32_v2, block, value, size / sizeof(value));
+    return block;
+}
+
+static CUstream new_stream(void)
+{
+    CUstream stream;
+
+    CALL(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    return stream;
+}
+
+static void require_filled(CUdeviceptr block, uint32_t value, const char *otherwise)
+{
+    uint32_t words[BLOCK_WORDS];
+
+    CALL(cuMemcpyDtoH_v2, words, block, sizeof(words));
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (words[i] != value)
+            fail("%s: word %zu is %#" PRIx32 ", not %#" PRIx32, otherwise, i, words[i], value);
+}
+
+static void require_async_pools(void)
+{
+    if (!has_async_pools())
+        skip("this driver or device has no stream-ordered allocation");
+}
+
+static bool is_stall_over;
+
+static void stall(void *unused)
+{
+    (void)unused;
+    usleep(STALL_MICROSECONDS);
+    store_relaxed(&is_stall_over, true);
+}
+
+static void free_waits(void)
+{
+    CUstream stream = new_stream();
+    CUdeviceptr block = new_block(BLOCK_SIZE, FRESH);
+
+    CALL(cuLaunchHostFunc, stream, stall, NULL);
+    CALL(cuMemsetD32Async, block, STALE, BLOCK_WORDS, stream);
+    CALL(cuMemFree_v2, block);
+    if (!load_relaxed(&is_stall_over))
+        fail("cuMemFree returned while work on the block was still queued");
+}
+
+/* The block fills a chunk, so that the pool has nothing else to give the second stream. */
+static void keeps_stream_order(void)
+{
+    CUstream first = new_stream(), second = new_stream();
+    CUdeviceptr old, block;
+
+    require_async_pools();
+    CALL(cuMemAllocAsync, &old, 32 * MIB, first);
+    CALL(cuLaunchHostFunc, first, stall, NULL);
+    CALL(cuMemsetD32Async, old, STALE, BLOCK_WORDS, first);
+    CALL(cuMemFreeAsync, old, first);
+
+    CALL(cuMemAllocAsync, &block, 32 * MIB, second);
+    CALL(cuMemsetD32Async, block, FRESH, BLOCK_WORDS, second);
+    CALL(cuStreamSynchronize, second);
+    CALL(cuStreamSynchronize, first);
+    require_filled(block, FRESH, "the block's last owner wrote to it");
+}
+
+static void captures(void)
+{
+    CUstream stream = new_stream();
+    CUdeviceptr result = new_block(BLOCK_SIZE, STALE), scratch;
+    CUgraph graph;
+    CUgraphExec executable;
+
+    require_async_pools();
+    CALL(cuCtxSynchronize);
+    CALL(cuMemAllocAsync, &scratch, BLOCK_SIZE, stream);
+    CALL(cuMemFreeAsync, scratch, stream);
+
+    CALL(cuStreamBeginCapture_v2, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    CALL(cuMemAllocAsync, &scratch, BLOCK_SIZE, stream);
+    CALL(cuMemsetD32Async, scratch, FRESH, BLOCK_WORDS, stream);
+    CALL(cuMemcpyDtoDAsync_v2, result, scratch, BLOCK_SIZE, stream);
+    CALL(cuMemFreeAsync, scratch, stream);
+    CALL(cuStreamEndCapture, stream, &graph);
+    CALL(cuGraphInstantiateWithFlags, &executable, graph, 0);
+
+    CUdeviceptr bystander;
+    CALL(cuMemAllocAsync, &bystander, BLOCK_SIZE, stream);
+    CALL(cuMemsetD32Async, bystander, REPLY, BLOCK_WORDS, stream);
+    CALL(cuGraphLaunch, executable, stream);
+    CALL(cuStreamSynchronize, stream);
+    require_filled(result, FRESH, "the graph's result is wrong");
+    require_filled(bystander, REPLY, "the graph wrote to a later block");
+}
+
+void import_block(const char *handle_in_hex)
+{
+    CUipcMemHandle handle;
+    CUdeviceptr block;
+
+    for (size_t i = 0; i < sizeof(handle.reserved); i++, handle_in_hex += 2) {
+        if (!handle_in_hex[0] || !handle_in_hex[1])
+            fail("the handle is cut short");
+        handle.reserved[i] =
+            (char)strtoul((char[]){handle_in_hex[0], handle_in_hex[1], '\0'}, NULL, 16);
+    }
+    CALL(cuIpcOpenMemHandle, &block, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    require_filled(block, FRESH, "it opened other bytes");
+    CALL(cuMemsetD32_v2, block, REPLY, BLOCK_WORDS);
+    CALL(cuCtxSynchronize);
+    CALL(cuIpcCloseMemHandle, block);
+}
+
+/* The neighbour takes the chunk's base, which is all that the driver's own handle could name. */
+static void shares(void)
+{
+    CUdeviceptr neighbour = new_block(BLOCK_SIZE, STALE), block = new_block(BLOCK_SIZE, FRESH);
+    CUipcMemHandle handle;
+    char hex[2 * sizeof(handle.reserved) + 1];
+
+    CALL(cuCtxSynchronize);
+    CALL(cuIpcGetMemHandle, &handle, block);
+    for (size_t i = 0; i < sizeof(handle.reserved); i++)
+        snprintf(hex + 2 * i, 3, "%02x", (unsigned char)handle.reserved[i]);
+
+    struct finding importer = probe_run(PROBE_IMPORT, hex, IMPORT_SECONDS);
+    if (importer.outcome != OUTCOME_PASSED)
+        fail("in the importer, %s", importer.text);
+    require_filled(block, REPLY, "the importer's write didn't arrive");
+    require_filled(neighbour, STALE, "the importer wrote to a neighbour");
+}
+
+static void describes_blocks(void)
+{
+    for (int i = 0; i < 2; i++) {
+        CUdeviceptr block = new_block(BLOCK_SIZE, FRESH), base, start;
+        size_t size;
+
+        CALL(cuMemGetAddressRange_v2, &base, &size, block + BLOCK_SIZE / 2);
+        CALL(cuPointerGetAttribute, &start, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, block + 1);
+        if (base != block || start != block || size != BLOCK_SIZE)
+            fail("%zu bytes at %#llx are said to be %zu at %#llx, and to start at %#llx",
+                 BLOCK_SIZE, block, size, base, start);
+    }
+}
+
+static void holds_the_limit(void)
+{
+    CUdeviceptr half = new_block(LIMIT_MIB / 2 * MIB, FRESH), block;
+    size_t free_bytes, total_bytes, over = (LIMIT_MIB / 2 + 1) * MIB;
+
+    CALL(cuMemGetInfo_v2, &free_bytes, &total_bytes);
+    if (total_bytes != LIMIT_MIB * MIB || free_bytes > total_bytes / 2)
+        fail("with half the limit in use, %zu of %zu bytes are free", free_bytes, total_bytes);
+
+    CUresult result = DRIVER(cuMemAlloc_v2)(&block, over);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY)
+        fail("cuMemAlloc beyond the limit returned %d", result);
+    CALL(cuMemFree_v2, half);
+    CALL(cuMemAlloc_v2, &block, over);
+}
+
+#define IN_WORDS(number) #number "M"
+#define MEBIBYTES(number) IN_WORDS(number)
+
+const struct check guarantee_checks[] = {
+    {"free", "a free waits for work on the block", free_waits, NULL},
+    {"order", "a block passes between streams in order", keeps_stream_order, NULL},
+    {"capture", "a captured allocation belongs to its graph", captures, NULL},
+    {"ipc", "another process opens the block that was exported", shares, NULL},
+    {"ranges", "a range describes the block, not its chunk", describes_blocks, NULL},
+    {"limit", "the limit refuses what is beyond it, and no more", holds_the_limit,
+     MEBIBYTES(LIMIT_MIB)},
+    {0},
+};

@@ -1,0 +1,130 @@
+#include "cli/doctor/probe.h"
+
+#include <dlfcn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/doctor/doctor.h"
+#include "cli/traces.h"
+#include "trace/read/array.h"
+
+void *driver_library;
+
+/* Work may still be queued, so the driver's own handlers are not run. */
+static _Noreturn void end(int status, const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0)));
+
+static void end(int status, const char *format, va_list arguments)
+{
+    vprintf(format, arguments);
+    putchar('\n');
+    fflush(stdout);
+    _exit(status);
+}
+
+void fail(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    end(EXIT_FAILURE, format, arguments);
+}
+
+void skip(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    end(PROBE_EXIT_SKIPPED, format, arguments);
+}
+
+void *driver_function(const char *name)
+{
+    void *function = dlsym(driver_library, name);
+
+    if (!function)
+        skip("this driver has no %s", name);
+    return function;
+}
+
+void require_success(CUresult result, const char *name)
+{
+    const char *error = NULL;
+
+    if (result == CUDA_SUCCESS)
+        return;
+    DRIVER(cuGetErrorName)(result, &error);
+    fail("%s returned %s (%d)", name, error ? error : "an unknown error", result);
+}
+
+bool has_async_pools(void)
+{
+    int has = 0;
+
+    DRIVER(cuDeviceGetAttribute)(&has, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 0);
+    return has && dlsym(driver_library, "cuMemAllocAsync");
+}
+
+static void start_driver(void)
+{
+    CUcontext context;
+
+    driver_library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL);
+    if (!driver_library)
+        fail("no NVIDIA driver was found: %s", dlerror());
+    CALL(cuInit, 0);
+    CALL(cuDevicePrimaryCtxRetain, &context, 0);
+    CALL(cuCtxSetCurrent, context);
+}
+
+static bool add_pooled(const char *name, struct recording *recording, void *count)
+{
+    (void)name;
+    if (recording->lanes[0])
+        *(uint64_t *)count += recording->lanes[0]->totals.allocations[TRACE_POOLED];
+    return false;
+}
+
+/* The driver passes most checks by itself, so the process's own trace must bear witness. */
+static void require_pooling(void)
+{
+    char *pid = string_new("%d", getpid());
+    struct trace_list traces = {0};
+    struct problem problem = {""};
+    uint64_t pooled = 0;
+
+    if (trace_list_add(&traces, pid, &problem))
+        traces_visit(&traces, add_pooled, &pooled);
+    trace_list_clear(&traces);
+    free(pid);
+    if (!pooled)
+        fail("no allocation reached the pool");
+}
+
+static bool run_from(const struct check *checks, const char *name)
+{
+    while (checks->name && strcmp(checks->name, name) != 0)
+        checks++;
+    if (!checks->name)
+        return false;
+    checks->run();
+    require_pooling();
+    return true;
+}
+
+int probe_main(char **words)
+{
+    start_driver();
+    if (strcmp(words[0], PROBE_DRIVER) == 0)
+        describe_driver();
+    else if (strcmp(words[0], PROBE_TIMING) == 0)
+        time_allocations();
+    else if (strcmp(words[0], PROBE_IMPORT) == 0)
+        import_block(words[1]);
+    else if (!run_from(route_checks, words[0]) && !run_from(guarantee_checks, words[0]))
+        fail("there is no check named %s", words[0]);
+    return EXIT_SUCCESS;
+}

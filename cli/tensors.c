@@ -1,0 +1,101 @@
+#include "cli/tensors.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "cli/command.h"
+#include "trace/read/array.h"
+
+/* PyTorch reads one of the two, and which comes first depends on its version. */
+#define TORCH "PYTORCH_CUDA_ALLOC_CONF"
+#define TORCH_NEWER "PYTORCH_ALLOC_CONF"
+#define TORCH_BACKEND "backend:cudaMallocAsync"
+#define JAX "XLA_PYTHON_CLIENT_ALLOCATOR"
+#define TENSORFLOW "TF_GPU_ALLOCATOR"
+
+const char *const tensor_variables[] = {TORCH, TORCH_NEWER, JAX, TENSORFLOW, NULL};
+
+static const char *value_of(const char *name)
+{
+    const char *value = getenv(name);
+
+    return value ? value : "";
+}
+
+static void yield_to(const char *name, const char *framework)
+{
+    say("--tensors leaves your %s=%s as it is, so %s's tensors may not reach the pool", name,
+        value_of(name), framework);
+}
+
+/* True if an item of the variable begins with `prefix`. Like PyTorch, it ignores blanks. */
+static bool has_item(const char *name, const char *prefix)
+{
+    char item[256];
+
+    for (const char *list = value_of(name); text_next_item(&list, item, sizeof(item));) {
+        char *end = item;
+
+        for (const char *at = item; *at; at++)
+            if (!text_is_blank(*at))
+                *end++ = *at;
+        *end = '\0';
+        if (text_starts_with(item, prefix))
+            return true;
+    }
+    return false;
+}
+
+static bool chooses_torchs_cache(const char *name)
+{
+    return !has_item(name, TORCH_BACKEND) &&
+           (has_item(name, "backend:") || has_item(name, "expandable_segments:True"));
+}
+
+static void add_backend(const char *name)
+{
+    if (has_item(name, TORCH_BACKEND))
+        return;
+
+    const char *before = value_of(name);
+    bool needs_comma = *before && before[strlen(before) - 1] != ',';
+    char *after = string_new("%s%s" TORCH_BACKEND, before, needs_comma ? "," : "");
+    setenv(name, after, 1);
+    free(after);
+}
+
+static void route_torch(void)
+{
+    /* With its cache off, PyTorch already calls the driver for each tensor. */
+    if (strcmp(value_of("PYTORCH_NO_CUDA_MEMORY_CACHING"), "1") == 0)
+        return;
+    if (chooses_torchs_cache(TORCH) || chooses_torchs_cache(TORCH_NEWER)) {
+        yield_to(chooses_torchs_cache(TORCH) ? TORCH : TORCH_NEWER, "PyTorch");
+        return;
+    }
+
+    /* Older versions know only the older name, and setting it must not hide the user's options. */
+    if (!*value_of(TORCH))
+        setenv(TORCH, value_of(TORCH_NEWER), 1);
+    add_backend(TORCH);
+    if (getenv(TORCH_NEWER))
+        add_backend(TORCH_NEWER);
+}
+
+static void route(const char *framework, const char *name, const char *best, const char *as_good)
+{
+    const char *value = value_of(name);
+
+    if (!*value)
+        setenv(name, best, 1);
+    else if (strcmp(value, best) != 0 && strcmp(value, as_good) != 0)
+        yield_to(name, framework);
+}
+
+void tensors_route(void)
+{
+    route_torch();
+    route("JAX", JAX, "platform", "");
+    route("TensorFlow", TENSORFLOW, "cuda_malloc_async", "cuda_malloc");
+}

@@ -48,12 +48,12 @@ def test_each_outcome_is_told_apart(compare, tmp_path, twist, outcome, text):
         "--workloads",
         job,
         "--only",
-        "torch-cache",
+        "torch-async",
         "--seconds",
         1 if "sleep" in twist else 99,
     ]
     process = compare(*flags, simulator=True, status=int(outcome == "FAILED"))
-    assert re.search(f"^{outcome} +torch-cache +{text}", process.stdout, re.MULTILINE)
+    assert re.search(f"^{outcome} +torch-async +{text}", process.stdout, re.MULTILINE)
 
 
 def test_the_jobs_give_the_same_results_on_the_cpu(compare):
@@ -68,7 +68,10 @@ def test_a_framework_that_is_not_installed_is_named(run, root):
     assert process.stdout == "jax is not installed\n"
 
 
-def test_check_gpu_does_not_take_the_simulator_for_a_gpu(run, root, build):
+def test_check_gpu_does_not_take_the_simulator_for_a_gpu(run, root, build, tmp_path):
+    (tmp_path / "tests").mkdir()
+    linked = ["-Wl,--no-as-needed", build / "sim/libcuda.so.1", "-o", "tests/device"]
+    run("cc", "-shared", *linked)
     script = root / "tests/preload/device/check-gpu.sh"
-    process = run(script, build, "", sys.executable, simulator=True, status=1)
+    process = run(script, tmp_path, "", sys.executable, simulator=True, status=1)
     assert "No NVIDIA driver was found" in process.stderr

@@ -39,11 +39,11 @@ class Case:
 
 
 CASES = [
-    Case("torch-cache", "torch_training"),
+    Case("torch-cache", "torch_training", witness="allocations"),
     Case("torch-async", "torch_training", {TORCH: "backend:cudaMallocAsync"}),
     Case("torch-expandable", "torch_training", {TORCH: "expandable_segments:True"}, "allocations"),
     Case("torch-uncached", "torch_training", {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}),
-    Case("torch-sharing", "torch_sharing"),
+    Case("torch-sharing", "torch_sharing", witness="allocations"),
     Case("cupy-cache", "cupy_cached"),
     Case("cupy-async", "cupy_uncached"),
     Case("jax-cache", "jax_arrays", witness="allocations"),

@@ -59,5 +59,5 @@ uninstall:
 clean:
 	$(RM) -r $(BUILD)
 
-include scripts/rules.mk $(sort $(wildcard tests/*/rules.mk tests/*/*/rules.mk)) tests/rules.mk
+include scripts/rules.mk $(sort $(shell find tests -mindepth 2 -name rules.mk)) tests/rules.mk
 -include $(shell find $(BUILD) -path $(BUILD)/venv -prune -o -name '*.d' -type f -print 2>/dev/null)

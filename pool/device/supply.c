@@ -134,10 +134,14 @@ CUresult supply_grow(struct supply *supply, struct stream *stream, struct chunk_
     return CUDA_SUCCESS;
 }
 
+/* Under a limit, a chunk must have left the device before its bytes can be charged again. One that
+ * is freed in stream order, or that the driver's pool keeps, has not. */
 bool supply_release(struct supply *supply, struct stream *stream, unsigned choice)
 {
     struct device *device = supply->device;
-    bool is_ordered = !supply->context && stream && stream->timeline.home == &supply->pool;
+    bool is_capped = device->limit != LIMIT_NONE;
+    bool is_ordered =
+        !supply->context && !is_capped && stream && stream->timeline.home == &supply->pool;
     struct stream *order = is_ordered ? stream : NULL;
     struct run run = run_of_idle_chunk(&supply->pool, order ? &order->timeline : NULL, choice);
 
@@ -155,6 +159,8 @@ bool supply_release(struct supply *supply, struct stream *stream, unsigned choic
 
     device->in_transit++;
     CUresult result = send_back(supply, order ? order->handle : NULL, chunk.chunk.address);
+    if (is_capped && !supply->context)
+        supply_flush_default_pool(device);
     device->in_transit--;
     if (result != CUDA_SUCCESS) {
         shelve(supply, adopt(supply, chunk.chunk.address, plan, chunk.shelf), order);

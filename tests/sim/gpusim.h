@@ -27,6 +27,15 @@ void gpusim_fail_named(const char *base_name, uint64_t nth, CUresult error);
 /* Whether some armed failure has yet to happen. */
 int gpusim_failure_pending(void);
 
+/* From now on, about one call in `period` sleeps first, so that threads interleave inside whatever
+ * calls the driver, however few cores there are. 0 turns that off. */
+void gpusim_dawdle(unsigned period);
+
+/* Break the driver, for a test that must be shown to notice. For events that were created with
+ * exactly these `flags`, streams no longer wait; or every query says that the work is done. */
+void gpusim_drop_waits(unsigned flags);
+void gpusim_fake_queries(unsigned flags);
+
 /* Uses of dead handles and accesses to freed memory so far. GPUSIM_VERBOSE=1 prints each. */
 uint64_t gpusim_violations(void);
 

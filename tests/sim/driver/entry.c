@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <time.h>
 
 #define FIRST_PER_THREAD_VERSION 7000
 #define MAX_FAULTS 32
@@ -35,6 +36,7 @@ extern struct entry *end_of_entries[] __asm__("__stop_gpusim_entries");
 static _Atomic enum phase phase;
 static struct fault faults[MAX_FAULTS];
 static _Atomic size_t fault_count;
+static _Atomic unsigned dawdling_period;
 
 static void remove_fault(size_t index)
 {
@@ -55,9 +57,26 @@ static CUresult injected_failure(const struct entry *entry)
     return result;
 }
 
+void gpusim_dawdle(unsigned period)
+{
+    dawdling_period = period;
+}
+
+/* May unlock. */
+static void dawdle(void)
+{
+    unsigned period = dawdling_period;
+    if (period && random_below(period) == 0) {
+        driver_unlock();
+        nanosleep(&(struct timespec){.tv_nsec = 1}, NULL);
+        driver_lock();
+    }
+}
+
 CUresult entry_enter(struct entry *entry)
 {
     driver_lock();
+    dawdle();
     entry->calls++;
     TRY(injected_failure(entry));
     if (entry->flags & ENTRY_ANY_TIME)

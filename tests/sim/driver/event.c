@@ -4,6 +4,7 @@
 #include "tests/sim/driver/context.h"
 #include "tests/sim/driver/entry.h"
 #include "tests/sim/driver/pool.h"
+#include "tests/sim/gpusim.h"
 
 #include <time.h>
 
@@ -19,6 +20,17 @@ struct event {
 };
 
 static struct object_table events = {.object_size = sizeof(struct event)};
+static unsigned flags_not_waited_for = ~0U, flags_always_done = ~0U;
+
+void gpusim_drop_waits(unsigned flags)
+{
+    flags_not_waited_for = flags;
+}
+
+void gpusim_fake_queries(unsigned flags)
+{
+    flags_always_done = flags;
+}
 
 void events_end_context(const struct context *context)
 {
@@ -103,7 +115,8 @@ static CUresult wait_in_stream(CUstream stream_handle, CUevent handle, unsigned 
         return capture_join(stream, event->captured);
     if (stream->capture && event->recorded)
         return capture_invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
-    timeline_follow(stream->timeline, event->marker);
+    if (event->flags != flags_not_waited_for)
+        timeline_follow(stream->timeline, event->marker);
     return CUDA_SUCCESS;
 }
 
@@ -143,7 +156,8 @@ static CUresult query(CUevent handle)
     TRY(find_uncaptured(handle, &event));
     TRY(capture_forbid_unsafe_call());
     struct context *root = event->object.context->root;
-    return marker_poll(event->marker) ? root->fault : CUDA_ERROR_NOT_READY;
+    bool is_done = event->flags == flags_always_done || marker_poll(event->marker);
+    return is_done ? root->fault : CUDA_ERROR_NOT_READY;
 }
 
 static CUresult synchronize(CUevent handle)

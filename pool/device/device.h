@@ -84,10 +84,11 @@ struct stream {
     void *label;      /* the observer's */
     bool is_blocking; /* a created stream that is ordered with the legacy one */
 
-    uint64_t owed;       /* the newest ticket that some memory waits for */
-    struct fence *fence; /* the newest, or NULL */
-    unsigned pins;       /* threads that need the record while unlocked */
-    unsigned callers;    /* threads that are passing `handle` to the driver */
+    uint64_t owed;         /* the newest ticket that some memory waits for */
+    uint64_t last_remnant; /* the ticket of its newest free in the driver, under a limit */
+    struct fence *fence;   /* the newest, or NULL */
+    unsigned pins;         /* threads that need the record while unlocked */
+    unsigned callers;      /* threads that are passing `handle` to the driver */
 
     struct timeline timeline;
 };
@@ -140,6 +141,9 @@ struct device {
     unsigned in_transit; /* chunks on their way from the driver or to it */
     size_t released;     /* in all the chunks that have gone back */
     unsigned guests;     /* contexts; may be read without the lock */
+    struct {
+        uint64_t added, gone; /* bytes, ever */
+    } remnants;
 
     struct link context_list, supplies;
     struct depot context_records, stream_records, fence_records;

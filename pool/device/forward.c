@@ -1,6 +1,7 @@
 /* Allocations that the driver makes itself: still charged, and on the books. */
 #include "pool/device/job.h"
 #include "pool/device/ledger.h"
+#include "pool/device/remnants.h"
 
 static CUresult call_driver(struct request *request)
 {
@@ -31,6 +32,10 @@ CUresult forward_attempt(struct job *job)
     device->charged += estimate;
     if (request->kind != MEMORY_ASYNC)
         supply_squeeze_default_pool(device);
+
+    /* Where the driver's pool serves every such call, remnants are what it serves them from. */
+    if (job->supply || !job->stream)
+        remnants_make_room(device);
     lock_release(&device->lock);
     stop_relaxing(job->relaxation);
     CUresult result = call_driver(request);

@@ -1,6 +1,7 @@
 /* Either free takes either kind of pointer, so each goes by who owns the pointer. */
 #include "pool/device/capture.h"
 #include "pool/device/ledger.h"
+#include "pool/device/remnants.h"
 #include "pool/device/supply.h"
 
 /* A few microseconds: the call itself takes about that long on an idle GPU. */
@@ -69,11 +70,15 @@ SLOW_PATH static CUresult free_in_driver(struct device *device, struct allocatio
     uintptr_t address = allocation->extent.address;
     uint64_t serial = allocation->serial, start = arch_ticks();
     CUstream handle = stream ? stream->handle : NULL;
+    size_t size = allocation->extent.size;
+    bool is_from_pool = allocation->extent.kind == MEMORY_ASYNC;
 
     allocation->is_leaving = true;
     CUresult result = UNLOCKED(device, call_driver(address, handle, call));
     if (!stream)
         note_stall(device, start);
+    if (result == CUDA_SUCCESS && (stream || is_from_pool))
+        remnants_add(device, stream, size);
     if (allocation->serial != serial)
         return result;
 

@@ -322,6 +322,20 @@ void streams_catch_up(struct device *device, const struct stream *except, enum p
         walk(context, catch_up_if_pending, &(struct round){except, patience});
 }
 
+static bool wait_if_remnant(struct stream *stream, const void *unused)
+{
+    (void)unused;
+    if (stream->last_remnant > stream->timeline.settled)
+        catch_up(stream, WAIT_FOR_IT);
+    return true;
+}
+
+void streams_wait_for_remnants(struct device *device)
+{
+    list_for_each (struct context, context, &device->context_list, link)
+        walk(context, wait_if_remnant, NULL);
+}
+
 /* Stops at the first that is still at work, so that a destruction takes few queries. */
 static bool bury_if_gone(struct stream *stream, const void *newest)
 {

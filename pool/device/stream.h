@@ -110,6 +110,9 @@ bool stream_reach(struct stream *stream, struct fence *fence, enum patience pati
 /* Settles as much as is over on each stream of the device but `except`. On a visit; unlocks. */
 void streams_catch_up(struct device *device, const struct stream *except, enum patience patience);
 
+/* Waits for the frees that remnants_add was told of. On a visit; unlocks. */
+void streams_wait_for_remnants(struct device *device);
+
 /* The stream is about to be destroyed: makes sure that its end can still be seen. Unlocks. */
 void stream_see_off(struct stream *stream);
 

@@ -1,5 +1,6 @@
 #include "pool/device/supply.h"
 
+#include "pool/device/remnants.h"
 #include "pool/runs.h"
 
 void supply_init(struct supply *supply, struct device *device, struct context *context)
@@ -115,6 +116,7 @@ CUresult supply_grow(struct supply *supply, struct stream *stream, struct chunk_
     device->in_transit++;
     if (supply->context)
         supply_squeeze_default_pool(device);
+    remnants_make_room(device);
     CUresult result = UNLOCKED(device, fetch(supply, handle, plan.length, &address));
     if (result == CUDA_SUCCESS) {
         *piece = adopt(supply, address, plan, pool_shelf(&supply->pool, size));
@@ -134,14 +136,10 @@ CUresult supply_grow(struct supply *supply, struct stream *stream, struct chunk_
     return CUDA_SUCCESS;
 }
 
-/* Under a limit, a chunk must have left the device before its bytes can be charged again. One that
- * is freed in stream order, or that the driver's pool keeps, has not. */
 bool supply_release(struct supply *supply, struct stream *stream, unsigned choice)
 {
     struct device *device = supply->device;
-    bool is_capped = device->limit != LIMIT_NONE;
-    bool is_ordered =
-        !supply->context && !is_capped && stream && stream->timeline.home == &supply->pool;
+    bool is_ordered = !supply->context && stream && stream->timeline.home == &supply->pool;
     struct stream *order = is_ordered ? stream : NULL;
     struct run run = run_of_idle_chunk(&supply->pool, order ? &order->timeline : NULL, choice);
 
@@ -159,8 +157,8 @@ bool supply_release(struct supply *supply, struct stream *stream, unsigned choic
 
     device->in_transit++;
     CUresult result = send_back(supply, order ? order->handle : NULL, chunk.chunk.address);
-    if (is_capped && !supply->context)
-        supply_flush_default_pool(device);
+    if (result == CUDA_SUCCESS && !supply->context)
+        remnants_add(device, order, plan.length);
     device->in_transit--;
     if (result != CUDA_SUCCESS) {
         shelve(supply, adopt(supply, chunk.chunk.address, plan, chunk.shelf), order);

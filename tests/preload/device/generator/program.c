@@ -13,6 +13,7 @@ struct program program;
 static void open_context(struct thread *thread, int index)
 {
     struct device *device = &program.devices[index];
+    CUdeviceptr spare;
 
     device->is_primary = one_in(thread, 2);
     ok(cuCtxSetCurrent(NULL));
@@ -20,6 +21,9 @@ static void open_context(struct thread *thread, int index)
                           : cuCtxCreate(&device->context, NULL, 0, index));
     enter(index);
     open_log(index);
+
+    /* This dies with the context, and so leaves the page that the next one needs. */
+    got_memory(cuMemAlloc(&spare, 2 * MIB));
     for (int stream = 0; stream < CREATED_STREAMS; stream++)
         create_stream(index, stream);
     device->legacy.handle = one_in(thread, 2) ? CU_STREAM_LEGACY : NULL;

@@ -85,7 +85,7 @@ struct stream {
     bool is_blocking; /* a created stream that is ordered with the legacy one */
 
     uint64_t owed;         /* the newest ticket that some memory waits for */
-    uint64_t last_remnant; /* the ticket of its newest free in the driver, under a limit */
+    uint64_t last_remnant; /* the ticket of its newest free that left a remnant */
     struct fence *fence;   /* the newest, or NULL */
     unsigned pins;         /* threads that need the record while unlocked */
     unsigned callers;      /* threads that are passing `handle` to the driver */

@@ -70,15 +70,14 @@ SLOW_PATH static CUresult free_in_driver(struct device *device, struct allocatio
     uintptr_t address = allocation->extent.address;
     uint64_t serial = allocation->serial, start = arch_ticks();
     CUstream handle = stream ? stream->handle : NULL;
-    size_t size = allocation->extent.size;
-    bool is_from_pool = allocation->extent.kind == MEMORY_ASYNC;
+    struct extent extent = allocation->extent;
 
     allocation->is_leaving = true;
     CUresult result = UNLOCKED(device, call_driver(address, handle, call));
     if (!stream)
         note_stall(device, start);
-    if (result == CUDA_SUCCESS && (stream || is_from_pool))
-        remnants_add(device, stream, size);
+    if (result == CUDA_SUCCESS && (stream || extent.kind == MEMORY_ASYNC))
+        remnants_add(device, stream, extent.size, extent.source == SOURCE_DIRECT);
     if (allocation->serial != serial)
         return result;
 

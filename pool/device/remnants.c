@@ -2,9 +2,9 @@
 
 #include "pool/device/supply.h"
 
-void remnants_add(struct device *device, struct stream *stream, size_t size)
+void remnants_add(struct device *device, struct stream *stream, size_t size, bool is_ours)
 {
-    if (device->limit == LIMIT_NONE)
+    if (device->limit == LIMIT_NONE && !(stream && is_ours))
         return;
     if (stream && stream->handle) {
         CUcontext context = stream->context->facts.handle;
@@ -18,14 +18,22 @@ void remnants_add(struct device *device, struct stream *stream, size_t size)
     device->remnants.added += size;
 }
 
-void remnants_make_room(struct device *device)
+void remnants_see_off(struct device *device)
 {
     uint64_t added = device->remnants.added;
 
-    if (added - device->remnants.gone <= device_headroom(device))
+    if (!remnants_bytes(device))
         return;
     streams_wait_for_remnants(device);
     supply_flush_default_pool(device);
-    if (added > device->remnants.gone)
+    if (added > device->remnants.gone) {
+        device->released += added - device->remnants.gone;
         device->remnants.gone = added;
+    }
+}
+
+void remnants_make_room(struct device *device)
+{
+    if (remnants_bytes(device) > device_headroom(device))
+        remnants_see_off(device);
 }

@@ -1,6 +1,7 @@
 /* When memory runs short: first what costs no wait, then what does, and only then a refusal. */
 #include "pool/device/job.h"
 #include "pool/device/ledger.h"
+#include "pool/device/remnants.h"
 #include "pool/runs.h"
 
 /* Other threads go on freeing in stream order while we wait, and each round takes in more. */
@@ -31,6 +32,7 @@ static void drain(struct device *device)
     list_for_each (struct context, context, &device->context_list, link)
         if (!list_is_empty(&context->parked.pending))
             context_catch_up_users(context, WAIT_FOR_IT);
+    remnants_see_off(device);
 }
 
 static bool is_hopeless(const struct job *job)
@@ -48,7 +50,7 @@ static bool is_worth_a_wait(const struct job *job)
     list_for_each (struct supply, supply, &job->device->supplies, link)
         if (!list_is_empty(&supply->pool.idle_chunks))
             return true;
-    return job->device->in_transit ||
+    return job->device->in_transit || remnants_bytes(job->device) ||
            (job->supply && pool_free_bytes(&job->supply->pool) >= job->size);
 }
 

@@ -158,7 +158,7 @@ bool supply_release(struct supply *supply, struct stream *stream, unsigned choic
     device->in_transit++;
     CUresult result = send_back(supply, order ? order->handle : NULL, chunk.chunk.address);
     if (result == CUDA_SUCCESS && !supply->context)
-        remnants_add(device, order, plan.length);
+        remnants_add(device, order, plan.length, true);
     device->in_transit--;
     if (result != CUDA_SUCCESS) {
         shelve(supply, adopt(supply, chunk.chunk.address, plan, chunk.shelf), order);

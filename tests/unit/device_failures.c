@@ -1,0 +1,386 @@
+/* Fails the first driver call of a scenario, then the second, and so on to the last.
+ *
+ * The scenario is a program that makes a failed call again. Only the calls made inside the pools
+ * count, the program's forwarded ones among them. */
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/unit/devices.h"
+
+#define MOST_BLOCKS 64
+#define SMALL (96 * KIB)
+
+static const char *const modes[] = {
+    "GPUSIM_MEMORY=256M",
+    "GPUSIM_MEMORY=256M GPUPOOL_KEEP=0 GPUPOOL_POOL=all",
+    "GPUPOOL_LIMIT=256M GPUPOOL_POOL=none",
+    "GPUSIM_MEMORY=256M GPUPOOL_REALLOCATE=120M",
+    "GPUPOOL_LIMIT=256M GPUPOOL_FREE=deferred",
+};
+static const CUresult errors[] = {CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_UNKNOWN};
+
+static struct sweep {
+    const char *mode;
+    CUresult error;
+    uint64_t nth, calls;
+} sweep;
+
+#define verify(condition) verify_at(__LINE__, condition, #condition)
+
+static void verify_at(int line, bool holds, const char *what)
+{
+    if (holds)
+        return;
+    fprintf(stderr, "%s:%d: %s, with %s and error %d from call %llu\n", __FILE__, line, what,
+            sweep.mode, sweep.error, (unsigned long long)sweep.nth);
+    _exit(1);
+}
+
+struct attempt {
+    CUcontext context;
+    uint64_t calls;
+    bool was_pending;
+};
+
+static struct attempt attempt_begin(void)
+{
+    struct attempt attempt = {.was_pending = sweep.calls < sweep.nth};
+
+    require_success(cuCtxGetCurrent(&attempt.context));
+    attempt.calls = gpusim_calls(NULL);
+    gpusim_fail_call(attempt.was_pending ? sweep.nth - sweep.calls : 0, sweep.error);
+    return attempt;
+}
+
+/* Returns true if the call has to be made again. */
+static bool attempt_end(int line, struct attempt attempt, CUresult result, CUresult expected)
+{
+    bool was_hit = attempt.was_pending && !gpusim_failure_pending();
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    CUcontext context;
+
+    gpusim_fail_call(0, CUDA_SUCCESS);
+    sweep.calls += gpusim_calls(NULL) - attempt.calls;
+    verify_at(line, result == expected || (was_hit && result == sweep.error), "a wrong result");
+    require_success(cuCtxGetCurrent(&context));
+    verify_at(line, context == attempt.context, "the context has changed");
+    require_success(cuThreadExchangeStreamCaptureMode(&mode));
+    verify_at(line, mode == CU_STREAM_CAPTURE_MODE_GLOBAL, "the capture mode has changed");
+
+    const char *fault = devices_check();
+    verify_at(line, !fault, fault);
+    return result != expected;
+}
+
+#define EXPECT(expected, call)                                           \
+    for (bool again = true; again;) {                                    \
+        struct attempt attempt = attempt_begin();                        \
+        again = attempt_end(__LINE__, attempt, (call), CUDA_##expected); \
+    }
+#define DO(call) EXPECT(SUCCESS, call)
+
+/* The program's own call, made as the shim makes it: every argument travels like a word. */
+struct own_call {
+    struct call call;
+    void *function;
+    uintptr_t words[5];
+};
+
+static CUresult make_own_call(const struct call *call)
+{
+    const struct own_call *own = (const struct own_call *)call;
+    CUresult (*function)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t) = own->function;
+
+    return function(own->words[0], own->words[1], own->words[2], own->words[3], own->words[4]);
+}
+
+#define FIVE(a, b, c, d, e, ...) \
+    (uintptr_t)(a), (uintptr_t)(b), (uintptr_t)(c), (uintptr_t)(d), (uintptr_t)(e)
+#define CALL(function, ...) \
+    (&(struct own_call){{make_own_call}, function, {FIVE(__VA_ARGS__, 0, 0, 0, 0, 0)}}.call)
+
+static CUcontext contexts[2];
+static CUmemoryPool default_pool;
+
+/* A block's ends are read on its stream just before its free, and judged at the very end. */
+static struct block {
+    uintptr_t address;
+    size_t size;
+    CUstream stream;
+} blocks[MOST_BLOCKS];
+static uint32_t found[MOST_BLOCKS][2];
+static unsigned block_count;
+
+static struct block *stamp(uintptr_t address, size_t size, CUstream stream)
+{
+    verify(block_count < MOST_BLOCKS);
+    blocks[block_count++] = (struct block){address, size, stream};
+    verify(!cuMemsetD2D32Async(address, size - 4, block_count, 1, 2, stream));
+    return &blocks[block_count - 1];
+}
+
+static struct block *get(enum memory_kind kind, size_t size, CUstream stream)
+{
+    uintptr_t address;
+
+    DO(try_allocate(&address, size, kind == MEMORY_ASYNC ? stream : NULL));
+    return stamp(address, size, stream);
+}
+
+static uintptr_t read_back(const struct block *block)
+{
+    for (size_t end = 0; end < 2; end++)
+        verify(!cuMemcpyAsync((uintptr_t)&found[block - blocks][end],
+                              block->address + end * (block->size - 4), 4, block->stream));
+    return block->address;
+}
+
+static void put_in_order(const struct block *block)
+{
+    read_back(block);
+    DO(devices_free(block->address, block->stream));
+}
+
+static void put_at_once(const struct block *block)
+{
+    read_back(block);
+    DO(devices_free(block->address, NULL));
+}
+
+static void pass_blocks_between_streams(CUstream a, CUstream b)
+{
+    CUstream blocking;
+
+    put_in_order(get(MEMORY_ASYNC, 100 * MIB, a));
+    put_in_order(get(MEMORY_ASYNC, 100 * MIB, b));
+    put_in_order(get(MEMORY_ASYNC, 90 * MIB, a));
+    put_in_order(get(MEMORY_SYNC, SMALL, a));
+    put_at_once(get(MEMORY_SYNC, 2 * SMALL, b));
+    put_in_order(get(MEMORY_ASYNC, SMALL, CU_STREAM_LEGACY));
+    put_in_order(get(MEMORY_ASYNC, SMALL, CU_STREAM_PER_THREAD));
+
+    devices_note_stream(CU_STREAM_DEFAULT);
+    require_success(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
+    put_in_order(get(MEMORY_ASYNC, 3 * MIB, blocking));
+    DO(synchronize_stream(blocking));
+    DO(devices_query_stream(blocking, CALL(cuStreamQuery, blocking)));
+    put_in_order(get(MEMORY_ASYNC, 3 * MIB, blocking));
+    DO(destroy_stream(blocking));
+
+    const struct block *block = get(MEMORY_ASYNC, SMALL, b);
+    read_back(block);
+    DO(synchronize_stream(b));
+    DO(devices_free(block->address, NULL));
+}
+
+static void run_short(CUstream a, CUstream b)
+{
+    uintptr_t address;
+    size_t free, total;
+    CUmodule module;
+
+    put_in_order(get(MEMORY_ASYNC, 110 * MIB, a));
+    const struct block *block = get(MEMORY_SYNC, 200 * MIB, b);
+    EXPECT(ERROR_OUT_OF_MEMORY, try_allocate(&address, 100 * MIB, a));
+    put_at_once(block);
+    put_in_order(get(MEMORY_ASYNC, 240 * MIB, b));
+    DO(devices_get_info(&free, &total));
+    DO(synchronize_context());
+    DO(devices_rescue(0, CALL(cuModuleLoadData, &module, "image")));
+    require_success(cuModuleUnload(module));
+}
+
+static void capture(CUstream origin, CUstream joiner, CUstream other)
+{
+    const CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    uintptr_t address;
+    CUevent event;
+    CUgraph graph;
+
+    put_in_order(get(MEMORY_ASYNC, SMALL, origin));
+    require_success(cuEventCreate(&event, 0));
+    DO(devices_begin_capture(origin, CALL(cuStreamBeginCapture_v2, origin, mode)));
+    DO(try_allocate(&address, SMALL, origin));
+    DO(devices_record_event(event, origin, CALL(cuEventRecord, event, origin)));
+    DO(devices_wait_for_event(joiner, event, CALL(cuStreamWaitEvent, joiner, event)));
+    put_in_order(get(MEMORY_ASYNC, 30 * MIB, other));
+    DO(devices_free(address, origin));
+    DO(devices_end_capture(origin, CALL(cuStreamEndCapture, origin, &graph)));
+    require_success(cuEventRecord(event, other));
+    DO(devices_synchronize_event(CALL(cuEventSynchronize, event)));
+}
+
+static void use_other_kinds(CUstream stream)
+{
+    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    struct request request = {MEMORY_PINNED, SMALL, .origin.library = "unit"};
+    CUmemoryPool pool;
+    cuuint64_t bytes = 0;
+
+    request.call = CALL(cuMemHostAlloc, &request.address, SMALL);
+    DO(devices_allocate_pinned(&request, 0));
+    read_back(stamp(request.address, SMALL, stream));
+    DO(devices_free_pinned(request.address, CALL(cuMemFreeHost, request.address)));
+
+    require_success(cuMemPoolCreate(&pool, &properties));
+    DO((devices_note_mempool(pool, 0), CUDA_SUCCESS));
+    request = (struct request){MEMORY_ASYNC, SMALL, stream, .origin.library = "unit"};
+    request.call = CALL(cuMemAllocFromPoolAsync, &request.address, SMALL, pool, stream);
+    DO(devices_allocate_from(&request, pool));
+    put_in_order(stamp(request.address, SMALL, stream));
+
+    CUmemPool_attribute attribute = CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    DO(devices_set_mempool_attribute(default_pool, attribute,
+                                     CALL(cuMemPoolSetAttribute, default_pool, attribute, &bytes)));
+    attribute = CU_MEMPOOL_ATTR_USED_MEM_CURRENT;
+    DO(devices_get_mempool_attribute(default_pool, attribute, &bytes,
+                                     CALL(cuMemPoolGetAttribute, default_pool, attribute, &bytes)));
+    verify(bytes == 0);
+    DO(devices_trim_mempool(default_pool, CALL(cuMemPoolTrimTo, default_pool, 0)));
+}
+
+static void use_handles(void)
+{
+    const size_t size = 2 * MIB;
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                      .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    CUDA_ARRAY_DESCRIPTOR shape = {256, 256, CU_AD_FORMAT_UNSIGNED_INT8, 1};
+    struct request request = {MEMORY_VIRTUAL, size, .origin.library = "unit"};
+    CUmemGenericAllocationHandle handle;
+    CUdeviceptr range;
+
+    require_success(cuMemAddressReserve(&range, size, 0, 0, 0));
+    request.call = CALL(cuMemCreate, &request.address, size, &properties);
+    DO(devices_allocate_on(&request, 0));
+    DO(devices_map(range, size, request.address, CALL(cuMemMap, range, size, 0, request.address)));
+    DO(devices_retain_handle(&handle, range, CALL(cuMemRetainAllocationHandle, &handle, range)));
+    DO(devices_release_handle(handle, CALL(cuMemRelease, handle)));
+    DO(devices_release_handle(handle, CALL(cuMemRelease, handle)));
+    DO(devices_unmap(range, size, CALL(cuMemUnmap, range, size)));
+
+    request = (struct request){MEMORY_ARRAY, 64 * KIB, .origin.library = "unit"};
+    request.call = CALL(cuArrayCreate_v2, &request.address, &shape);
+    DO(devices_allocate(&request));
+    DO(devices_destroy_array(request.address, CALL(cuArrayDestroy, request.address)));
+}
+
+static void share_with_peer(CUstream stream)
+{
+    CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 1},
+                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    struct block *sync = get(MEMORY_SYNC, SMALL, stream), *async = get(MEMORY_ASYNC, MIB, stream);
+    CUipcMemHandle handle;
+
+    DO(devices_export(&handle, sync->address, CALL(cuIpcGetMemHandle, &handle, sync->address)));
+    DO(synchronize_stream(stream));
+    DO(devices_retain_primary(1, &contexts[1], CALL(cuDevicePrimaryCtxRetain, &contexts[1], 1)));
+    DO(devices_set_mempool_access(default_pool, &access, 1,
+                                  CALL(cuMemPoolSetAccess, default_pool, &access, 1)));
+    require_success(cuCtxSetCurrent(contexts[1]));
+    sync->stream = async->stream = create_stream();
+    verify(!cuMemsetD32Async(async->address + 4, 0, 1, async->stream));
+    DO(devices_enable_peer(contexts[0], CALL(cuCtxEnablePeerAccess, contexts[0])));
+    put_at_once(sync);
+    put_in_order(async);
+    require_success(cuCtxSetCurrent(contexts[0]));
+    put_at_once(get(MEMORY_SYNC, SMALL, stream));
+    require_success(cuCtxSetCurrent(contexts[1]));
+    DO(devices_disable_peer(contexts[0], CALL(cuCtxDisablePeerAccess, contexts[0])));
+    DO(synchronize_context());
+    require_success(cuCtxSetCurrent(contexts[0]));
+}
+
+/* Each context ends with a live block, and with a free pending. */
+static void leave_work_in(CUcontext context)
+{
+    uintptr_t address;
+
+    require_success(cuCtxSetCurrent(context));
+    DO(try_allocate(&address, SMALL, NULL));
+    put_in_order(get(MEMORY_ASYNC, SMALL, create_stream()));
+    require_success(cuCtxSetCurrent(contexts[0]));
+}
+
+static CUresult create_floating(CUcontext *context, CUdevice device)
+{
+    CUresult result = cuCtxCreate_v2(context, 0, device);
+    bool was_created = result == CUDA_SUCCESS;
+
+    while (was_created && cuCtxPopCurrent_v2(context) != CUDA_SUCCESS)
+        continue;
+    return result;
+}
+
+static void end_contexts(void)
+{
+    CUcontext context;
+
+    DO(devices_create_context(1, &context, CALL(create_floating, &context, 1)));
+    leave_work_in(context);
+    DO(devices_destroy_context(context, CALL(cuCtxDestroy_v2, context)));
+    leave_work_in(contexts[1]);
+    DO(devices_reset_primary(1, CALL(cuDevicePrimaryCtxReset_v2, 1)));
+    DO(devices_release_primary(1, CALL(cuDevicePrimaryCtxRelease_v2, 1)));
+    DO(devices_retain_primary(1, &context, CALL(cuDevicePrimaryCtxRetain, &context, 1)));
+    leave_work_in(context);
+    DO(devices_release_primary(1, CALL(cuDevicePrimaryCtxRelease_v2, 1)));
+}
+
+static void check_the_end(void)
+{
+    require_success(synchronize_context());
+    for (unsigned i = 0; i < block_count; i++)
+        verify(found[i][0] == i + 1 && found[i][1] == i + 1);
+    for (CUdevice device = PINNED_DEVICE; device < 2; device++)
+        devices_release_idle(device);
+    require_success(cuCtxSynchronize());
+    verify(observed.live == 0);
+    verify(observed.reserved == 0);
+    verify(gpusim_used_bytes(0) == 0 && gpusim_used_bytes(1) == 0);
+    verify(gpusim_violations() == 0);
+}
+
+/* Exits with 0 if all was well, and with 2 if there was no call number `nth`. */
+static _Noreturn void run_scenario(void)
+{
+    CUstream a = create_stream(), b = create_stream(), c = create_stream();
+
+    pass_blocks_between_streams(a, b);
+    run_short(a, b);
+    capture(a, b, c);
+    use_other_kinds(a);
+    use_handles();
+    share_with_peer(a);
+    end_contexts();
+    check_the_end();
+    _exit(sweep.calls < sweep.nth ? 2 : 0);
+}
+
+UNIT_LOOP_TEST(any_driver_call_may_fail, COUNT_OF(modes) * COUNT_OF(errors))
+{
+    int status = 0, failures = 0;
+    char settings[128];
+
+    sweep = (struct sweep){modes[(size_t)_i / COUNT_OF(errors)],
+                           .error = errors[(size_t)_i % COUNT_OF(errors)]};
+    snprintf(settings, sizeof(settings), "GPUSIM_DEVICES=2 %s", sweep.mode);
+    while (!(WIFEXITED(status) && WEXITSTATUS(status) == 2) && failures < 8) {
+        sweep.nth++;
+        pid_t child = fork();
+
+        if (child == 0) {
+            start_devices(settings);
+            require_success(cuCtxGetCurrent(&contexts[0]));
+            require_success(cuDeviceGetDefaultMemPool(&default_pool, 0));
+            require_success(cuMemHostRegister_v2(found, sizeof(found), 0));
+            run_scenario();
+        }
+        require(child > 0 && waitpid(child, &status, 0) == child);
+        failures += !WIFEXITED(status) || WEXITSTATUS(status) == 1;
+    }
+    ck_assert_int_eq(failures, 0);
+    ck_assert_uint_gt(sweep.nth, 200);
+}
+END_TEST

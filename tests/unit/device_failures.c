@@ -3,12 +3,15 @@
  * The scenario is a program that makes a failed call again. Only the calls made inside the pools
  * count, the program's forwarded ones among them. */
 #include <stdio.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/unit/devices.h"
+#include "tests/unit/sweep.h"
 
 #define MOST_BLOCKS 64
+#define MOST_FAILURES 8
+#define PAST_THE_END 2
 #define SMALL (96 * KIB)
 
 static const char *const modes[] = {
@@ -19,86 +22,6 @@ static const char *const modes[] = {
     "GPUPOOL_LIMIT=256M GPUPOOL_FREE=deferred",
 };
 static const CUresult errors[] = {CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_UNKNOWN};
-
-static struct sweep {
-    const char *mode;
-    CUresult error;
-    uint64_t nth, calls;
-} sweep;
-
-#define verify(condition) verify_at(__LINE__, condition, #condition)
-
-static void verify_at(int line, bool holds, const char *what)
-{
-    if (holds)
-        return;
-    fprintf(stderr, "%s:%d: %s, with %s and error %d from call %llu\n", __FILE__, line, what,
-            sweep.mode, sweep.error, (unsigned long long)sweep.nth);
-    _exit(1);
-}
-
-struct attempt {
-    CUcontext context;
-    uint64_t calls;
-    bool was_pending;
-};
-
-static struct attempt attempt_begin(void)
-{
-    struct attempt attempt = {.was_pending = sweep.calls < sweep.nth};
-
-    require_success(cuCtxGetCurrent(&attempt.context));
-    attempt.calls = gpusim_calls(NULL);
-    gpusim_fail_call(attempt.was_pending ? sweep.nth - sweep.calls : 0, sweep.error);
-    return attempt;
-}
-
-/* Returns true if the call has to be made again. */
-static bool attempt_end(int line, struct attempt attempt, CUresult result, CUresult expected)
-{
-    bool was_hit = attempt.was_pending && !gpusim_failure_pending();
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-    CUcontext context;
-
-    gpusim_fail_call(0, CUDA_SUCCESS);
-    sweep.calls += gpusim_calls(NULL) - attempt.calls;
-    verify_at(line, result == expected || (was_hit && result == sweep.error), "a wrong result");
-    require_success(cuCtxGetCurrent(&context));
-    verify_at(line, context == attempt.context, "the context has changed");
-    require_success(cuThreadExchangeStreamCaptureMode(&mode));
-    verify_at(line, mode == CU_STREAM_CAPTURE_MODE_GLOBAL, "the capture mode has changed");
-
-    const char *fault = devices_check();
-    verify_at(line, !fault, fault);
-    return result != expected;
-}
-
-#define EXPECT(expected, call)                                           \
-    for (bool again = true; again;) {                                    \
-        struct attempt attempt = attempt_begin();                        \
-        again = attempt_end(__LINE__, attempt, (call), CUDA_##expected); \
-    }
-#define DO(call) EXPECT(SUCCESS, call)
-
-/* The program's own call, made as the shim makes it: every argument travels like a word. */
-struct own_call {
-    struct call call;
-    void *function;
-    uintptr_t words[5];
-};
-
-static CUresult make_own_call(const struct call *call)
-{
-    const struct own_call *own = (const struct own_call *)call;
-    CUresult (*function)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t) = own->function;
-
-    return function(own->words[0], own->words[1], own->words[2], own->words[3], own->words[4]);
-}
-
-#define FIVE(a, b, c, d, e, ...) \
-    (uintptr_t)(a), (uintptr_t)(b), (uintptr_t)(c), (uintptr_t)(d), (uintptr_t)(e)
-#define CALL(function, ...) \
-    (&(struct own_call){{make_own_call}, function, {FIVE(__VA_ARGS__, 0, 0, 0, 0, 0)}}.call)
 
 static CUcontext contexts[2];
 static CUmemoryPool default_pool;
@@ -292,6 +215,38 @@ static void share_with_peer(CUstream stream)
     require_success(cuCtxSetCurrent(contexts[0]));
 }
 
+/* Two blocks of one chunk of another process, which lasts as long as its socket is open. */
+static CUipcMemHandle exported[2];
+
+static void start_exporter(void)
+{
+    int ends[2];
+
+    require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+    if (fork() == 0) {
+        close(ends[0]);
+        start_devices("");
+        for (size_t i = 0; i < COUNT_OF(exported); i++)
+            require_success(devices_export(&exported[i], allocate(SMALL, NULL), NULL));
+        require(write(ends[1], exported, sizeof(exported)) == sizeof(exported));
+        _exit((int)read(ends[1], exported, 1));
+    }
+    close(ends[1]);
+    require(read(ends[0], exported, sizeof(exported)) == sizeof(exported));
+}
+
+static void import(void)
+{
+    CUdeviceptr opened[COUNT_OF(exported)];
+
+    for (size_t i = 0; i < COUNT_OF(exported); i++)
+        DO(devices_import(&opened[i], &exported[i], CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS,
+                          cuIpcOpenMemHandle_v2, true));
+    verify(opened[0] != opened[1]);
+    for (size_t i = 0; i < COUNT_OF(exported); i++)
+        DO(devices_close_import(opened[i], CALL(cuIpcCloseMemHandle, opened[i])));
+}
+
 /* Each context ends with a live block, and with a free pending. */
 static void leave_work_in(CUcontext context)
 {
@@ -342,7 +297,7 @@ static void check_the_end(void)
     verify(gpusim_violations() == 0);
 }
 
-/* Exits with 0 if all was well, and with 2 if there was no call number `nth`. */
+/* If all was well, exits with 0, or with PAST_THE_END if there was no call number `nth`. */
 static _Noreturn void run_scenario(void)
 {
     CUstream a = create_stream(), b = create_stream(), c = create_stream();
@@ -353,9 +308,10 @@ static _Noreturn void run_scenario(void)
     use_other_kinds(a);
     use_handles();
     share_with_peer(a);
+    import();
     end_contexts();
     check_the_end();
-    _exit(sweep.calls < sweep.nth ? 2 : 0);
+    _exit(sweep.calls < sweep.nth ? PAST_THE_END : 0);
 }
 
 UNIT_LOOP_TEST(any_driver_call_may_fail, COUNT_OF(modes) * COUNT_OF(errors))
@@ -365,8 +321,10 @@ UNIT_LOOP_TEST(any_driver_call_may_fail, COUNT_OF(modes) * COUNT_OF(errors))
 
     sweep = (struct sweep){modes[(size_t)_i / COUNT_OF(errors)],
                            .error = errors[(size_t)_i % COUNT_OF(errors)]};
+    start_exporter();
     snprintf(settings, sizeof(settings), "GPUSIM_DEVICES=2 %s", sweep.mode);
-    while (!(WIFEXITED(status) && WEXITSTATUS(status) == 2) && failures < 8) {
+    while (!(WIFEXITED(status) && WEXITSTATUS(status) == PAST_THE_END) &&
+           failures < MOST_FAILURES) {
         sweep.nth++;
         pid_t child = fork();
 

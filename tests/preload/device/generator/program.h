@@ -121,7 +121,7 @@ int run_program(struct mode mode, uint64_t seed);
 /* streams.c */
 uint64_t new_id(void);
 void enter(int device);
-void create_stream(int device, int index);
+void create_stream(int device, int slot);
 struct stream *take_stream(struct thread *thread, int device); /* NULL if it is busy */
 void drop_stream(struct stream *stream);
 void note_use(struct block *block, const struct stream *stream);

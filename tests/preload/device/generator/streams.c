@@ -13,12 +13,12 @@ void enter(int device)
     ok(cuCtxSetCurrent(program.devices[device].context));
 }
 
-void create_stream(int device, int index)
+void create_stream(int device, int slot)
 {
-    struct stream *stream = &program.devices[device].created[index];
+    struct stream *stream = &program.devices[device].created[slot];
 
-    ok(cuStreamCreate(&stream->handle, index % 2 ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING));
-    stream->place = (struct place){new_id(), device, index % 2 ? BLOCKING : NON_BLOCKING};
+    ok(cuStreamCreate(&stream->handle, slot % 2 ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING));
+    stream->place = (struct place){new_id(), device, slot % 2 ? BLOCKING : NON_BLOCKING};
 }
 
 /* Also makes the stream's context current. */

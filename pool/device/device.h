@@ -240,6 +240,21 @@ FAST_PATH void *device_search(device_finder *find, const void *key)
     return device_search_all(find, key);
 }
 
+/* For a search by address that has found memory of `context`, which may be NULL. If that is ending,
+ * the driver may have given the address to another owner already. Then this lets go of the device,
+ * waits for the outcome, and returns true: search again. */
+FAST_PATH bool device_outwait_ending(const struct context *context)
+{
+    if (likely(!context || !context->is_ending))
+        return false;
+
+    struct device *device = context->device;
+    lock_release(&device->lock);
+    gate_enter(&device->gate);
+    gate_leave(&device->gate);
+    return true;
+}
+
 static inline uint64_t device_new_ticket(struct device *device)
 {
     store_relaxed(&device->ticket, device->ticket + 1);

@@ -36,7 +36,7 @@ static void strike_out_graph_block(uintptr_t address, CUstream handle)
     struct stream_name name;
     bool has_stream = handle && stream_name_of(handle, &name) == CUDA_SUCCESS;
     struct allocation *allocation =
-        device_search(ledger_find_handle, &(struct handle_key){address, MEMORY_GRAPH});
+        ledger_search(ledger_find_handle, &(struct handle_key){address, MEMORY_GRAPH});
 
     if (allocation) {
         ledger_remove(device_hint, allocation, has_stream ? stream_find(device_hint, &name) : NULL);
@@ -159,7 +159,7 @@ FAST_PATH CUresult free_now(uintptr_t address, device_finder *find, const struct
     if (unlikely(!current) && devices_locate(address, &(struct placement){0}) == IN_LIVE_BLOCK)
         TRY(DRIVER(cuMemFree_v2)(0));
 
-    struct allocation *allocation = device_search(find, (const void *)address);
+    struct allocation *allocation = ledger_search(find, (const void *)address);
     if (unlikely(!allocation))
         return free_unknown(address, NULL, call);
 
@@ -193,7 +193,7 @@ SLOW_PATH static CUresult free_in_capture(uintptr_t address, CUstream stream)
 FAST_PATH CUresult lock_records(uintptr_t address, const struct stream_name *name,
                                 struct allocation **allocation, struct stream **stream)
 {
-    while ((*allocation = device_search(find_allocation, (const void *)address))) {
+    while ((*allocation = ledger_search(find_allocation, (const void *)address))) {
         struct device *device = device_hint;
 
         *stream = stream_find(device, name);
@@ -255,7 +255,7 @@ CUresult devices_free_pinned(uintptr_t address, const struct call *call)
 CUresult devices_destroy_array(uintptr_t handle, const struct call *call)
 {
     struct allocation *allocation =
-        device_search(ledger_find_handle, &(struct handle_key){handle, MEMORY_ARRAY});
+        ledger_search(ledger_find_handle, &(struct handle_key){handle, MEMORY_ARRAY});
 
     if (!allocation)
         return call->make(call);

@@ -23,6 +23,17 @@ static inline struct allocation *ledger_find(struct device *device, uintptr_t ad
     return allocation && likely(!allocation->is_leaving) ? allocation : NULL;
 }
 
+/* As device_search, for a finder of allocations. */
+FAST_PATH struct allocation *ledger_search(device_finder *find, const void *key)
+{
+    struct allocation *allocation;
+
+    do
+        allocation = device_search(find, key);
+    while (allocation && device_outwait_ending(allocation->context));
+    return allocation;
+}
+
 /* As a device_finder: the allocation that has this kind and address, among the handles. */
 struct handle_key {
     uintptr_t address;

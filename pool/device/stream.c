@@ -5,6 +5,9 @@
 
 #include "pool/device/capture.h"
 
+/* A wait comes to nothing if another thread has just replaced the fence, or if the driver fails. */
+#define MOST_WAITS 8
+
 static __thread uintptr_t thread_key;
 static pthread_key_t thread_exit;
 
@@ -324,9 +327,14 @@ void streams_catch_up(struct device *device, const struct stream *except, enum p
 
 static bool wait_if_remnant(struct stream *stream, const void *unused)
 {
+    uint64_t ticket = stream->last_remnant;
+
     (void)unused;
-    if (stream->last_remnant > stream->timeline.settled)
+    for (int tries = 0; tries < MOST_WAITS && ticket > stream->timeline.settled; tries++) {
+        while (stream->fence && load_acquire(&stream->fence->state) == FENCE_RECORDING)
+            UNLOCKED(stream->context->device, sched_yield());
         catch_up(stream, WAIT_FOR_IT);
+    }
     return true;
 }
 

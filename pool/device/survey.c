@@ -31,8 +31,11 @@ static struct allocation *allocation_in(const struct pool_chunk *chunk, uintptr_
 
 enum whereabouts survey_lock_block(uintptr_t address, struct allocation **allocation)
 {
-    const struct pool_chunk *chunk = device_search(find_chunk, (const void *)address);
+    const struct pool_chunk *chunk;
 
+    do
+        chunk = device_search(find_chunk, (const void *)address);
+    while (chunk && device_outwait_ending(container_of(chunk->pool, struct supply, pool)->context));
     if (!chunk)
         return OUTSIDE_POOLS;
     *allocation = allocation_in(chunk, address);

@@ -91,6 +91,7 @@ static void expect_corruption_after(void (*breakage)(unsigned), struct mode chos
 {
     breakage(CU_EVENT_DISABLE_TIMING);
     if (!under_library()) {
+        setenv("TEST_SEEDS", "20", 1);
         run_seeds(chosen);
         return;
     }

@@ -147,6 +147,11 @@ FAST_PATH CUresult allocate_and_unlock(struct request *request, struct context *
     CUresult result = likely(piece)
                           ? hand_out(request, supply, stream, piece, stream && was_pending)
                           : allocate_slowly(request, context, stream, supply);
+
+    /* The block's next use may be on any blocking stream, behind nothing but its free's fence. */
+    if (stream && unlikely(stream->handle == CU_STREAM_LEGACY && stream->fence) &&
+        result == CUDA_SUCCESS)
+        stream_await_recording(stream);
     lock_release(&device->lock);
     return result;
 }

@@ -151,6 +151,12 @@ struct fence *stream_open_fence(struct stream *stream)
     return stream->fence;
 }
 
+SLOW_PATH void stream_await_recording(struct stream *stream)
+{
+    while (stream->fence && load_acquire(&stream->fence->state) == FENCE_RECORDING)
+        UNLOCKED(stream->context->device, sched_yield());
+}
+
 static bool is_settled(const struct stream *stream)
 {
     return stream->owed <= stream->timeline.settled;
@@ -236,6 +242,8 @@ void stream_prepare_question(const struct stream_name *name)
         return;
     if (stream->is_blocking && !is_settled(stream) && !is_fenced(stream))
         fence_late(stream);
+    if (stream->is_blocking)
+        stream_await_recording(stream);
     lock_release(&device_hint->lock);
 }
 
@@ -331,8 +339,7 @@ static bool wait_if_remnant(struct stream *stream, const void *unused)
 
     (void)unused;
     for (int tries = 0; tries < MOST_WAITS && ticket > stream->timeline.settled; tries++) {
-        while (stream->fence && load_acquire(&stream->fence->state) == FENCE_RECORDING)
-            UNLOCKED(stream->context->device, sched_yield());
+        stream_await_recording(stream);
         catch_up(stream, WAIT_FOR_IT);
     }
     return true;

@@ -73,6 +73,9 @@ static inline struct stream *stream_of(struct timeline *timeline)
 /* Opens a fence for everything that the stream owes. Returns it for recording, or NULL. */
 struct fence *stream_open_fence(struct stream *stream);
 
+/* Returns once no other thread is still to record the stream's newest fence. Unlocks. */
+void stream_await_recording(struct stream *stream);
+
 /* Another thread can't name a per-thread stream, to ask about it later. And a free on the legacy
  * stream may be all that stands between two blocking streams' uses of a block. */
 FAST_PATH bool stream_fences_every_free(const struct stream *stream)

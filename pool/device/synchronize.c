@@ -10,7 +10,7 @@ struct wait {
     struct stream_name stream;
 };
 
-static CUresult make_call(struct wait *wait, const struct call *call)
+static void note_tickets(struct wait *wait)
 {
     wait->slots = load_acquire(&devices.slots);
     for (int slot = 0; slot < wait->slots; slot++) {
@@ -18,6 +18,11 @@ static CUresult make_call(struct wait *wait, const struct call *call)
 
         wait->tickets[slot] = device ? load_relaxed(&device->ticket) : 0;
     }
+}
+
+static CUresult make_call(struct wait *wait, const struct call *call)
+{
+    note_tickets(wait);
     return call->make(call);
 }
 
@@ -66,8 +71,11 @@ CUresult devices_synchronize_stream(CUstream stream, const struct call *call)
 
     if (stream_name_of(stream, &wait.stream) != CUDA_SUCCESS)
         return call->make(call);
+
+    /* In this order, since the question covers only the frees that it was prepared for. */
+    note_tickets(&wait);
     stream_prepare_question(&wait.stream);
-    TRY(make_call(&wait, call));
+    TRY(call->make(call));
     settle_everywhere(&wait, settle_stream);
     return CUDA_SUCCESS;
 }

@@ -44,7 +44,7 @@ $(BUILD)/release/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(RELEASE) -c -o $@ $<
 
-$(BUILD)/release/shim/cuda/dlsym.o: RELEASE += -fno-lto
+$(BUILD)/release/shim/dispatchers.o: RELEASE += -fno-lto
 
 $(BUILD)/debug/%.o: %.c
 	@mkdir -p $(@D)

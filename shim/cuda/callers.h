@@ -3,8 +3,8 @@
 #define SHIM_CUDA_CALLERS_H
 
 #include "pool/device/devices.h"
-#include "shim/cuda/loader.h"
 #include "shim/cuda/runtime.h"
+#include "shim/loader.h"
 #include "trace/recorder.h"
 
 /* Lasts for ever. */

@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 
 #include "base/lock.h"
-#include "shim/cuda/loader.h"
 #include "shim/cuda/observer.h"
+#include "shim/loader.h"
 
 struct real_functions real;
 enum driver_state driver_state;

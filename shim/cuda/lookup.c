@@ -1,11 +1,10 @@
-/* The routes by which a program asks for a function by name: dlsym and cuGetProcAddress. */
+#include "shim/cuda/lookup.h"
+
 #include <dlfcn.h>
 #include <string.h>
 
-#include "base/arch.h"
 #include "shim/cuda/callers.h"
 #include "shim/cuda/hook.h"
-#include "shim/cuda/loader.h"
 #include "shim/cuda/runtime.h"
 
 #define NO_HOOK HOOK_COUNT
@@ -74,29 +73,12 @@ static dlsym_function *choose_for_export(void *handle, const char *name, const v
     return dlsym_in_library;
 }
 
-dlsym_function *choose_dlsym(void *handle, const char *name, const void *caller);
-
-__attribute__((used)) dlsym_function *choose_dlsym(void *handle, const char *name,
-                                                   const void *caller)
+dlsym_function *lookup_choose(void *handle, const char *name, const void *caller)
 {
-    loader_note_activity();
-    if (name && name[0] == 'c' && name[1] == 'u' &&
+    if (name[0] == 'c' && name[1] == 'u' &&
         (hook_named(name) != NO_HOOK || runtime_is_exported(name)))
         return choose_for_export(handle, name, caller);
     return loader_real_dlsym();
-}
-
-void *choose_dlopen(const char *path, int flags);
-
-__attribute__((used)) void *choose_dlopen(const char *path, int flags)
-{
-    static void *next;
-
-    (void)path, (void)flags;
-    loader_note_activity();
-    if (!load_relaxed(&next))
-        store_relaxed(&next, loader_dlsym(RTLD_NEXT, "dlopen"));
-    return load_relaxed(&next);
 }
 
 /* The variant that cuda.h says a lookup means, among those that we know. */

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "shim/cuda/callers.h"
-#include "shim/cuda/loader.h"
 #include "shim/host/exempt.h"
+#include "shim/loader.h"
 
 __typeof__(cudaMallocAsync) cudaMallocAsync_ptsz;
 __typeof__(cudaMallocFromPoolAsync) cudaMallocFromPoolAsync_ptsz;

@@ -1,4 +1,4 @@
-#include "shim/cuda/loader.h"
+#include "shim/loader.h"
 
 #include <dlfcn.h>
 #include <limits.h>

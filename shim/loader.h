@@ -1,7 +1,7 @@
 /* The dynamic loader, from behind our own dlsym. These take the loader's lock, and change what
  * dlerror says. */
-#ifndef SHIM_CUDA_LOADER_H
-#define SHIM_CUDA_LOADER_H
+#ifndef SHIM_LOADER_H
+#define SHIM_LOADER_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,5 +1,5 @@
 /* dlsym and dlopen themselves. glibc goes by the return address for RTLD_NEXT, RTLD_DEFAULT and
- * RUNPATH, so a wrapper in C would break them for everyone: these ask lookup.c where to go, and
+ * RUNPATH, so a wrapper in C would break them for everyone: these ask dispatch.c where to go, and
  * jump there. They have a file of their own because link-time optimisation can't see into assembly.
  */
 #include "base/arch.h"

@@ -1,0 +1,33 @@
+/* What happens before a dlsym or a dlopen, and where the call then goes. */
+#include <dlfcn.h>
+
+#include "base/compiler.h"
+#include "shim/cuda/lookup.h"
+#include "shim/host/redirect.h"
+
+/* Called from dispatchers.c. */
+dlsym_function *choose_dlsym(void *handle, const char *name, const void *caller);
+void *choose_dlopen(const char *path, int flags);
+
+__attribute__((used)) dlsym_function *choose_dlsym(void *handle, const char *name,
+                                                   const void *caller)
+{
+    loader_note_activity();
+    if (!name)
+        return loader_real_dlsym();
+    if (handle != RTLD_DEFAULT && handle != RTLD_NEXT && redirect_covers(name))
+        redirect_libc("a lookup in the C library");
+    return lookup_choose(handle, name, caller);
+}
+
+__attribute__((used)) void *choose_dlopen(const char *path, int flags)
+{
+    static void *next;
+
+    loader_note_activity();
+    if (path && (flags & RTLD_DEEPBIND))
+        redirect_libc(path);
+    if (!load_relaxed(&next))
+        store_relaxed(&next, loader_dlsym(RTLD_NEXT, "dlopen"));
+    return load_relaxed(&next);
+}

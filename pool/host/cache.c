@@ -4,15 +4,30 @@
 
 #include "pool/host/slabs.h"
 
-/* A stack holds about this much, which bounds a thread's cache at under 5 MiB. */
+/* A stack starts with room for about this much, which comes to under 5 MiB in all. */
 #define STACK_BYTES (64 * KIB)
 #define FEWEST_SLOTS 8
 #define MOST_SLOTS 128
 
-static uint32_t capacity_of(unsigned size_class)
+/* How far one stack may deepen, and all of a cache's together. */
+#define DEEPENING_FACTOR 4
+#define DEEPENING_BYTES (8 * MIB)
+
+_Static_assert(CLASSES <= 64, "a word has a bit for each class");
+
+static size_t first_capacity(unsigned size_class)
 {
-    return (uint32_t)size_min(size_max(STACK_BYTES / class_size(size_class), FEWEST_SLOTS),
-                              MOST_SLOTS);
+    return size_min(size_max(STACK_BYTES / class_size(size_class), FEWEST_SLOTS), MOST_SLOTS);
+}
+
+static size_t largest_capacity(unsigned size_class)
+{
+    return size_min(first_capacity(size_class) * DEEPENING_FACTOR, MOST_SLOTS);
+}
+
+static size_t capacity(const struct stack *stack)
+{
+    return (size_t)(stack->ceiling - stack->bottom);
 }
 
 static unsigned depth(const struct stack *stack)
@@ -25,7 +40,7 @@ static size_t cache_size(void)
     size_t slots = 0;
 
     for (unsigned size_class = 1; size_class < CLASSES; size_class++)
-        slots += capacity_of(size_class);
+        slots += largest_capacity(size_class);
     return sizeof(struct cache) + slots * sizeof(void *);
 }
 
@@ -40,12 +55,13 @@ struct cache *cache_create(void)
     struct cache *cache = block;
     void **slots = cache->slots;
     cache->stacks[0] = (struct stack){0};
+    cache->spilled_last = cache->deepened_bytes = 0;
     for (unsigned size_class = 1; size_class < CLASSES; size_class++) {
         cache->stacks[size_class] = (struct stack){.top = slots,
                                                    .bottom = slots,
-                                                   .ceiling = slots + capacity_of(size_class),
+                                                   .ceiling = slots + first_capacity(size_class),
                                                    .reciprocal = class_reciprocal(size_class)};
-        slots += capacity_of(size_class);
+        slots += largest_capacity(size_class);
     }
     return cache;
 }
@@ -58,15 +74,35 @@ void cache_destroy(struct cache *cache)
     slabs_give(class_of(cache_size()), &block, 1);
 }
 
+/* A stack that runs dry after a spill gave away blocks that it needed. One that only fills, or only
+ * drains, would gain nothing from more room. */
+static void deepen_if_too_shallow(struct cache *cache, unsigned size_class)
+{
+    struct stack *stack = &cache->stacks[size_class];
+    uint64_t bit = UINT64_C(1) << size_class;
+
+    if (!(cache->spilled_last & bit))
+        return;
+    cache->spilled_last &= ~bit;
+
+    size_t slots = size_min(capacity(stack) / 2, largest_capacity(size_class) - capacity(stack));
+    size_t bytes = cache->deepened_bytes + slots * class_size(size_class);
+    if (bytes <= DEEPENING_BYTES) {
+        cache->deepened_bytes = bytes;
+        stack->ceiling += slots;
+    }
+}
+
 /* Batches pass through the call's own frame, here and below: the page heap can reach a hook that
  * the program put on madvise, and that may allocate from this very cache. */
 void *cache_refill_and_pop(struct cache *cache, unsigned size_class)
 {
     struct stack *stack = &cache->stacks[size_class];
     void *batch[MOST_SLOTS / 2], **end = batch + COUNT_OF(batch);
-    unsigned count = slabs_take(
-        size_class, end, (unsigned)size_max((size_t)(stack->ceiling - stack->bottom) / 2, 1));
 
+    deepen_if_too_shallow(cache, size_class);
+
+    unsigned count = slabs_take(size_class, end, (unsigned)size_max(capacity(stack) / 2, 1));
     if (unlikely(!count))
         return NULL;
     if (unlikely(depth(stack))) {
@@ -92,8 +128,10 @@ void cache_spill_and_push(struct cache *cache, unsigned size_class, void *block)
 {
     struct stack *stack = &cache->stacks[size_class];
 
-    if (likely(stack->bottom))
+    if (likely(stack->bottom)) {
+        cache->spilled_last |= UINT64_C(1) << size_class;
         spill(stack, size_class, (depth(stack) + 1) / 2);
+    }
     if (unlikely(!cache_push(cache, block))) {
         set_mark(block, true);
         slabs_give(size_class, &block, 1);

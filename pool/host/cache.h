@@ -16,6 +16,8 @@ struct stack {
 
 struct cache {
     struct stack stacks[CLASSES]; /* that of class 0 stays all zeroes */
+    uint64_t spilled_last;        /* a bit for each class that hasn't refilled since it spilled */
+    size_t deepened_bytes;        /* the room that the stacks have gained */
     void *slots[];
 };
 

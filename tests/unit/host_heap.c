@@ -71,6 +71,49 @@ UNIT_TEST(a_cache_takes_only_the_start_of_a_live_block)
     require_empty();
 }
 
+static size_t room_in(const struct cache *cache)
+{
+    size_t bytes = 0;
+
+    for (unsigned i = 1; i < CLASSES; i++)
+        bytes += (size_t)(cache->stacks[i].ceiling - cache->stacks[i].bottom) * class_size(i);
+    return bytes;
+}
+
+static void pass_every_class(struct cache *taker, struct cache *giver)
+{
+    void *blocks[256];
+
+    for (unsigned size_class = 1; size_class < CLASSES; size_class++) {
+        size_t size = size_min(class_size(size_class), CLASS_LARGEST);
+
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            blocks[i] = heap_allocate(taker, size, 1, false);
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            heap_free(giver, blocks[i]);
+    }
+}
+
+UNIT_TEST(only_a_cache_that_both_spills_and_refills_deepens_and_not_without_bound)
+{
+    struct cache *producer = cache_create(), *consumer = cache_create(), *both = cache_create();
+    size_t first_room = room_in(both);
+
+    for (int round = 0; round < 10; round++) {
+        pass_every_class(producer, consumer);
+        pass_every_class(both, both);
+    }
+    ck_assert_uint_lt(first_room, 5 * MIB);
+    ck_assert_uint_eq(room_in(producer), first_room);
+    ck_assert_uint_eq(room_in(consumer), first_room);
+    ck_assert_uint_gt(room_in(both), 2 * first_room);
+    ck_assert_uint_lt(room_in(both), 13 * MIB);
+    cache_destroy(producer);
+    cache_destroy(consumer);
+    cache_destroy(both);
+    require_empty();
+}
+
 struct held {
     char *block;
     size_t size;

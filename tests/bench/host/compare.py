@@ -4,122 +4,116 @@ Each allocator has one live process, and they take turns step by step on the sam
 the median over those rounds, so a noisy neighbour affects all alike.
 """
 
-import ctypes.util
-import os
-import re
 import statistics
-import subprocess
 import sys
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import targets
+from targets import Result
+from workers import Allocator, Worker, find_allocators
+
 JOBS = Path(__file__).with_name("jobs.py")
-NO_DECAY = "thp:always,dirty_decay_ms:-1,muzzy_decay_ms:-1"
-
-
-@dataclass
-class Allocator:
-    name: str
-    library: str | None
-    settings: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
 class Workload:
     name: str
+    target: Callable[[list[Result]], Iterator[str]]
     is_python: bool = False
     rounds: int = 25
-    warm_up: int = 3
+    warm_up: int = 2
     cores: int = 1
     settings: dict[str, str] = field(default_factory=dict)
+    forks: bool = False  # its memory is the peak anonymous PSS of the process tree
+    pause: float | None = None  # it runs once, and its memory is the RSS gained, this much later
+
+    def start(self, build: Path, allocator: Allocator) -> Worker:
+        program = [sys.executable, JOBS] if self.is_python else [build / "tests/host-loops"]
+        return Worker(allocator, [*map(str, program), self.name], self.settings)
 
 
 WORKLOADS = [
-    Workload("cnn", is_python=True, rounds=7),
-    Workload("transformer", is_python=True, rounds=11),
-    Workload("numpy", is_python=True, rounds=11),
-    Workload("objects", is_python=True, rounds=15, settings={"PYTHONMALLOC": "malloc"}),
-    Workload("pairs"),
-    Workload("random-small"),
-    Workload("random-medium"),
-    Workload("random-large"),
-    Workload("cross-thread", cores=2),
-    Workload("realloc", rounds=5, warm_up=1),
-    Workload("start-up"),
+    Workload("cnn", targets.training, is_python=True, rounds=5),
+    Workload("transformer", targets.training, is_python=True, rounds=7),
+    Workload("transformer-2", targets.training, is_python=True, rounds=7, cores=2),
+    Workload("loader", targets.lean_tree, is_python=True, rounds=3, warm_up=1, cores=2, forks=True),
+    Workload("numpy", targets.training, is_python=True, rounds=15),
+    Workload(
+        "objects", targets.level, is_python=True, rounds=9, settings={"PYTHONMALLOC": "malloc"}
+    ),
+    Workload("pairs", targets.level),
+    Workload("random-small", targets.level),
+    Workload("random-medium", targets.level),
+    Workload("random-large", targets.ahead),
+    Workload("cross-thread", targets.level, cores=2),
+    Workload("realloc", targets.ahead, rounds=3, warm_up=1),
+    Workload("start-up", targets.unnoticed),
+    Workload("burst", targets.burst_returned, pause=15),
+    Workload("burst-trim", targets.burst_returned, pause=0),
+    Workload("untouched", targets.costless, pause=0),
 ]
 
 
-def find_allocators(build: Path) -> list[Allocator]:
-    allocators = [Allocator("gpupool", str(build / "libgpupool.so")), Allocator("glibc", None)]
-    for name, stem, settings in [
-        ("jemalloc", "jemalloc", {"MALLOC_CONF": NO_DECAY}),
-        ("mimalloc", "mimalloc", {}),
-        ("tcmalloc", "tcmalloc_minimal", {}),
-    ]:
-        if library := ctypes.util.find_library(stem):
-            allocators.append(Allocator(name, library, settings))
-        else:
-            print(f"{name} is not installed, and is left out")
-    return allocators
+def take_turns(build: Path, allocators: list[Allocator], workload: Workload) -> list[Result]:
+    workers = [workload.start(build, allocator) for allocator in allocators]
+    for worker in workers:
+        worker.prepare(workload.cores)
+
+    rounds = [
+        [worker.step(watch_tree=workload.forks) for worker in workers]
+        for _ in range(workload.warm_up + workload.rounds)
+    ][workload.warm_up :]
+    results = []
+    for i, worker in enumerate(workers):
+        nanoseconds = statistics.median(row[i] for row in rounds)
+        ratio = statistics.median(row[i] / row[0] for row in rounds)
+        memory = worker.peak_tree_pss if workload.forks else worker.status("VmHWM")
+        results.append(Result(worker.allocator.name, nanoseconds, ratio, memory))
+        worker.finish()
+    return results
 
 
-class Worker:
-    def __init__(self, build: Path, allocator: Allocator, workload: Workload) -> None:
-        program = [sys.executable, JOBS] if workload.is_python else [build / "tests/host-loops"]
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("GPUPOOL_")}
-        preload = {"LD_PRELOAD": allocator.library or "", "PYTHONHASHSEED": "0"}
-        self.allocator = allocator
-        self.process = subprocess.Popen(
-            [*map(str, program), workload.name],
-            env=inherited | preload | allocator.settings | workload.settings,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+def run_once(build: Path, allocator: Allocator, workload: Workload) -> Result:
+    worker = workload.start(build, allocator)
+    worker.prepare(workload.cores)
+    before = worker.status("RssAnon")
+    worker.step()
 
-    def answer(self) -> str:
-        line = self.process.stdout.readline() if self.process.stdout else ""
-        return str(line or sys.exit(f"the process under {self.allocator.name} ended early"))
-
-    def prepare(self, cores: list[int]) -> None:
-        served_by = Path(self.answer().strip()).name
-        if served_by != Path(self.allocator.library or "libc.so.6").name:
-            sys.exit(f"malloc is served by {served_by}, not by {self.allocator.name}")
-        os.sched_setaffinity(self.process.pid, cores)
-
-    def step(self) -> float:
-        print(file=self.process.stdin, flush=True)
-        return float(self.answer().split()[0])
-
-    def finish(self) -> int:
-        """End the process, and return its peak RSS in MiB."""
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        self.process.communicate()
-        return round(int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024)
+    # A process that sleeps won't grow again, so the wait can end when all is back.
+    deadline = time.monotonic() + (workload.pause or 0)
+    while (gain := worker.status("RssAnon") - before) >= 1 and time.monotonic() < deadline:
+        time.sleep(0.1)
+    worker.finish()
+    return Result(allocator.name, 0, 0, gain)
 
 
 def duration(nanoseconds: float) -> str:
-    for unit, size in ("ms", 1e6), ("us", 1e3):
+    for unit, size in ("s", 1e9), ("ms", 1e6), ("us", 1e3):
         if nanoseconds >= size:
             return f"{nanoseconds / size:.3g} {unit}"
     return f"{nanoseconds:.3g} ns"
 
 
-def compare(build: Path, allocators: list[Allocator], workload: Workload) -> list[str]:
-    workers = [Worker(build, allocator, workload) for allocator in allocators]
-    for worker in workers:
-        worker.prepare(sorted(os.sched_getaffinity(0))[-workload.cores :])
-
-    rounds = [[w.step() for w in workers] for _ in range(workload.warm_up + workload.rounds)]
-    rounds = rounds[workload.warm_up :]
-    ours = statistics.median(row[0] for row in rounds)
-    ratios = [statistics.median(row[i] / row[0] for row in rounds) for i in range(1, len(workers))]
-    times = [duration(ours), *(f"{ratio:.2f}x" for ratio in ratios)]
-    return [f"{time} / {worker.finish()}" for time, worker in zip(times, workers, strict=True)]
+def measure(build: Path, allocators: list[Allocator], workload: Workload) -> None:
+    if workload.pause is None:
+        row = take_turns(build, allocators, workload)
+        times = [duration(row[0].nanoseconds), *(f"{result.ratio:.2f}" for result in row[1:])]
+        cells = [f"{t} / {result.mebibytes:.0f}" for t, result in zip(times, row, strict=True)]
+    else:
+        # These run one at a time, for their size, and a wait for each peer would take minutes.
+        chosen = allocators[:2] if workload.pause else allocators
+        row = [run_once(build, allocator, workload) for allocator in chosen]
+        cells = [f"{result.mebibytes:.0f}" for result in row]
+    print_row(workload.name, cells)
+    for verdict in workload.target(row):
+        print(f"    {verdict}", flush=True)
 
 
 def print_row(name: str, cells: list[str]) -> None:
-    print(f"{name:14}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
+    print(f"{name:14}" + "".join(f"{cell:>15}" for cell in cells), flush=True)
 
 
 def main() -> None:
@@ -129,11 +123,11 @@ def main() -> None:
     build = Path(sys.argv[1]).resolve()
     allocators = find_allocators(build)
 
-    print("Host heap: time (the others' as a multiple of gpupool's) / peak RSS in MiB")
+    print("Host heap: time (the others' as a multiple of gpupool's) / memory in MiB; + is tuned")
     print_row("", [allocator.name for allocator in allocators])
     for workload in WORKLOADS:
         if workload.name in (sys.argv[2:] or names):
-            print_row(workload.name, compare(build, allocators, workload))
+            measure(build, allocators, workload)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
  * Then each empty line of input runs a step, and is answered with the nanoseconds an operation
  * took. */
 #include <dlfcn.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
 #include <spawn.h>
@@ -141,6 +142,50 @@ static size_t start_up(void)
     return count;
 }
 
+/* 2 GiB in blocks of 64 bytes to 16 MiB, every page written to, and then all freed. */
+static size_t burst(void)
+{
+    void **newest = NULL;
+    size_t count = 0;
+
+    for (size_t total = 0; total < 2 * GIB; count++) {
+        size_t size = (size_t)64 << random_below(&random_state, 19);
+        char *block = touch(malloc(size));
+
+        for (size_t offset = 0; offset < size; offset += 4 * KIB)
+            touch(block + offset);
+        *(void **)block = newest;
+        newest = (void **)block;
+        total += size;
+    }
+    while (newest) {
+        void **older = *newest;
+
+        free(newest);
+        newest = older;
+    }
+    return count;
+}
+
+static size_t burst_and_trim(void)
+{
+    size_t count = burst();
+
+    malloc_trim(0);
+    return count;
+}
+
+static size_t untouched(void)
+{
+    static void *volatile blocks[2];
+
+    blocks[0] = malloc(GIB);
+    blocks[1] = calloc(1, GIB);
+    if (!blocks[0] || !blocks[1])
+        abort();
+    return COUNT_OF(blocks);
+}
+
 static const struct loop {
     const char *name;
     size_t (*step)(void); /* returns how many operations it made */
@@ -152,6 +197,9 @@ static const struct loop {
     {"cross-thread", cross_thread},
     {"realloc", growing_realloc},
     {"start-up", start_up},
+    {"burst", burst},
+    {"burst-trim", burst_and_trim},
+    {"untouched", untouched},
 };
 
 static void print_malloc_library(void)

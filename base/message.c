@@ -44,7 +44,10 @@ static void write_without_sigpipe(const char *line, size_t length)
 {
     sigset_t only_sigpipe, old_mask, pending;
     ssize_t written;
+    int cancel_state;
 
+    /* The caller may be malloc, which is no cancellation point, and may hold a lock. */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     sigemptyset(&only_sigpipe);
     sigaddset(&only_sigpipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &only_sigpipe, &old_mask);
@@ -55,6 +58,7 @@ static void write_without_sigpipe(const char *line, size_t length)
     if (written < 0 && errno == EPIPE && !sigismember(&pending, SIGPIPE))
         sigtimedwait(&only_sigpipe, NULL, &(struct timespec){0});
     pthread_sigmask(SIG_SETMASK, &old_mask, NULL);
+    pthread_setcancelstate(cancel_state, NULL);
 }
 
 PRINTF_LIKE(1, 0) static void print(const char *format, va_list arguments)

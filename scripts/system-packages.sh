@@ -10,7 +10,7 @@ is_present() {
     case $1 in
     check) pkg-config --exists check ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
-    clang-format | clang-tidy | ffmpeg | g++ | git | pkg-config | shellcheck) command -v "$1" ;;
+    clang-format | clang-tidy | ffmpeg | g++ | git | pkg-config | shellcheck | stress-ng) command -v "$1" ;;
     *) dpkg-query -W -f '${db:Status-Status}' "$1" | grep -x installed ;;
     esac >/dev/null 2>&1
 }

@@ -7,7 +7,7 @@ bench: bench-device bench-host
 
 # First in `check`, so that a user who must install these by hand is told of them all at once.
 check-tools:
-	@scripts/system-packages.sh check pkg-config git ffmpeg $(PYTHON_SYSTEM_PACKAGES)
+	@scripts/system-packages.sh check pkg-config git ffmpeg stress-ng $(PYTHON_SYSTEM_PACKAGES)
 
 .PHONY: unit-tools
 unit-tools:
@@ -17,7 +17,11 @@ $(call objects,debug,tests/unit) $(BUILD)/tests/unit: | unit-tools
 
 RUNTIME_CLIENTS := $(BUILD)/tests/apps/runtime-shared $(BUILD)/tests/apps/runtime-static
 
+# Debian ships CPython's regression tests apart. Where they can't be had, their test is skipped.
+CPYTHON_TESTS = libpython$$($(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')-testsuite
+
 check-apps: check-tools $(PYTHON) all sim $(RUNTIME_CLIENTS)
+	-@$(PYTHON) -c 'import test.test_dict' 2>/dev/null || scripts/system-packages.sh $(CPYTHON_TESTS)
 	BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST_FLAGS)
 
 # NVIDIA's own runtime. An RPATH, unlike a RUNPATH, wins over the simulator's LD_LIBRARY_PATH.

@@ -1,65 +1,14 @@
 #include "trace/sites.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <link.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/object.h"
 #include "trace/build_id.h"
 
 #define FNV_OFFSET UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)
-
-/* The loaded object that holds `address`. It can't be unloaded: its code is on our stack. */
-struct object {
-    uintptr_t address;
-    const char *path; /* empty for the program itself, NULL for generated code */
-    uintptr_t bias;
-    const ElfW(Phdr) * headers;
-    size_t header_count;
-};
-
-#ifdef DLFO_STRUCT_HAS_EH_DBASE
-/* Takes no lock, so it is safe even in a child that was forked while a thread held the loader's. */
-static void find_object(struct object *object)
-{
-    struct dl_find_object found;
-
-    if (_dl_find_object((void *)object->address, &found) != 0)
-        return;
-
-    const ElfW(Ehdr) *elf = found.dlfo_map_start;
-    object->path = found.dlfo_link_map->l_name;
-    object->bias = found.dlfo_link_map->l_addr;
-    if (memcmp(elf->e_ident, ELFMAG, SELFMAG) == 0 &&
-        elf->e_phoff + elf->e_phnum * sizeof(ElfW(Phdr)) <= (size_t)getpagesize()) {
-        object->headers = (const void *)((const char *)elf + elf->e_phoff);
-        object->header_count = elf->e_phnum;
-    }
-}
-#else
-static int take_if_holder(struct dl_phdr_info *info, size_t size, void *context)
-{
-    struct object *object = context;
-
-    (void)size;
-    for (const ElfW(Phdr) *at = info->dlpi_phdr; at < info->dlpi_phdr + info->dlpi_phnum; at++) {
-        if (at->p_type == PT_LOAD &&
-            object->address - info->dlpi_addr - at->p_vaddr < at->p_memsz) {
-            *object = (struct object){object->address, info->dlpi_name, info->dlpi_addr,
-                                      info->dlpi_phdr, info->dlpi_phnum};
-            return 1;
-        }
-    }
-    return 0;
-}
-
-static void find_object(struct object *object)
-{
-    dl_iterate_phdr(take_if_holder, object);
-}
-#endif
 
 static uintptr_t hash_text(const char *text)
 {
@@ -136,7 +85,7 @@ uint32_t sites_add(struct sites *sites, struct store *store, const void *caller)
     struct object object = {.address = (uintptr_t)caller};
     int saved_errno = errno;
 
-    find_object(&object);
+    object_find(&object);
     lock_acquire(&sites->lock);
     sites->known_depot.record_size = sizeof(struct known_site);
 

@@ -52,19 +52,9 @@ static size_t headroom(void)
     return size_excess(page_heap.limit, page_heap.used);
 }
 
-SLOW_PATH static bool admits_past_limit(size_t size)
-{
-    if (page_heap.hooks.is_exempt && page_heap.hooks.is_exempt())
-        return true;
-    warn_once("refusing %s more host memory: %s is in use, and GPUPOOL_HOST_LIMIT is %s",
-              size_format(size).text, size_format(page_heap.used).text,
-              size_format(page_heap.limit).text);
-    return false;
-}
-
 bool page_heap_admits(size_t size)
 {
-    return likely(size <= headroom()) || admits_past_limit(size);
+    return likely(size <= headroom()) || (page_heap.hooks.is_exempt && page_heap.hooks.is_exempt());
 }
 
 /* Only a fraction needs it, and it takes several files to find out. */
@@ -202,7 +192,7 @@ struct pages_usage pages_usage(void)
 {
     page_heap_lock();
     struct pages_usage usage = {page_heap.used, idle_bytes() + page_heap.withheld_bytes,
-                                page_heap.buddy.reserved, page_heap.direct};
+                                page_heap.buddy.reserved, page_heap.direct, page_heap.limit};
     page_heap_unlock();
     return usage;
 }

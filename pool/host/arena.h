@@ -89,7 +89,7 @@ static inline size_t held_bytes(void)
 void page_heap_lock(void);
 void page_heap_unlock(void);
 
-/* Whether the limit lets the calling thread use `size` more bytes. The first no is reported. */
+/* Whether the limit lets the calling thread use `size` more bytes. */
 bool page_heap_admits(size_t size);
 
 /* Claim a new mapping, as more of `chunk` or as a chunk of its own, and return the live block that

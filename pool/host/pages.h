@@ -19,7 +19,7 @@ struct pages_hooks {
     /* Told how much memory the heap holds, when that changes. The heap's lock is held. */
     void (*on_held)(size_t bytes);
 
-    /* Asked whether the calling thread may pass the limit. */
+    /* Asked whether the calling thread may pass the limit. The heap's lock is held. */
     bool (*is_exempt)(void);
 };
 
@@ -56,6 +56,7 @@ struct pages_usage {
     size_t idle; /* free, and probably resident */
     size_t mapped;
     size_t direct; /* the part of `used` that has mappings of its own */
+    size_t limit;
 };
 
 struct pages_usage pages_usage(void);

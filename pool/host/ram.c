@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/sysinfo.h>
@@ -81,10 +82,11 @@ static size_t meminfo_bytes(const char *text, const char *label, size_t fallback
 
 struct ram ram_measure(const char *root)
 {
-    int saved_errno = errno;
+    int saved_errno = errno, cancel_state;
     struct sysinfo machine = {0};
     char text[2048];
 
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     sysinfo(&machine);
     read_text(root, "proc/meminfo", text, sizeof(text));
     struct ram ram = {meminfo_bytes(text, "MemTotal:", machine.totalram * machine.mem_unit),
@@ -97,6 +99,7 @@ struct ram ram_measure(const char *root)
         if (line)
             apply_groups(&ram, root, &hierarchies[i], line + strlen(hierarchies[i].marker));
     }
+    pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
     return ram;
 }

@@ -3,6 +3,9 @@
 #ifndef SHIM_HOST_EXEMPT_H
 #define SHIM_HOST_EXEMPT_H
 
+#include <stdbool.h>
+#include <stddef.h>
+
 extern __thread unsigned host_exemptions;
 
 static inline void host_exempt_begin(void)
@@ -14,5 +17,14 @@ static inline void host_exempt_end(void)
 {
     host_exemptions--;
 }
+
+/* The page heap's hook, asked when a request would pass the limit. */
+bool host_is_exempt(void);
+
+/* For a request that has failed, with no lock held. If the first is true, the limit may be why, and
+ * the request is made once more between the two: exempt, if `caller` is the driver's own code. The
+ * second reports the first refusal that stands. */
+bool host_appeal_begin(const void *caller);
+void host_appeal_end(const void *caller, size_t size);
 
 #endif

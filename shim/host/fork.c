@@ -20,8 +20,14 @@ void _IO_list_unlock(void);
 void _IO_list_resetlock(void);
 int __register_atfork(handler_t *prepare, handler_t *parent, handler_t *child, void *library);
 
+__thread unsigned heap_entries;
+
+/* A fork is itself an entry, since it holds every lock. */
 static void prepare(void)
 {
+    enter_heap();
+    if (heap_entries > 1)
+        return;
     sweeper_before_fork();
     _IO_list_lock();
     heap_before_fork();
@@ -29,18 +35,24 @@ static void prepare(void)
 
 static void resume_parent(void)
 {
-    heap_after_fork(false);
-    _IO_list_unlock();
-    sweeper_after_fork();
+    if (heap_entries == 1) {
+        heap_after_fork(false);
+        _IO_list_unlock();
+        sweeper_after_fork();
+    }
+    leave_heap(NULL);
 }
 
 /* The heap reports to the trace, whose lock a lost thread may hold. */
 static void resume_child(void)
 {
     trace_after_fork_in_child();
-    heap_after_fork(true);
-    _IO_list_resetlock();
-    sweeper_after_fork();
+    if (heap_entries == 1) {
+        heap_after_fork(true);
+        _IO_list_resetlock();
+        sweeper_after_fork();
+    }
+    leave_heap(NULL);
 }
 
 static typeof(__register_atfork) *next_register;

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "shim/host/exempt.h"
+#include "shim/host/fork.h"
 #include "shim/host/next.h"
 #include "shim/host/route.h"
 #include "shim/host/sweeper.h"
@@ -60,15 +62,32 @@ static size_t trace_gone(void *block)
     return size;
 }
 
+/* A second try, for a request that the limit may have refused. `old` is NULL for a new block. */
+SLOW_PATH static void *appeal(void *old, size_t size, size_t alignment, bool is_zeroed,
+                              const void *caller)
+{
+    if (!host_appeal_begin(caller))
+        return refuse(ENOMEM);
+
+    struct cache *cache = cache_for_allocating();
+    void *block =
+        old ? heap_reallocate(cache, old, size) : heap_allocate(cache, size, alignment, is_zeroed);
+
+    host_appeal_end(caller, size);
+    return block ? block : refuse(ENOMEM);
+}
+
 GENERAL_PATH void *allocate(size_t size, size_t alignment, bool is_zeroed, const void *caller)
 {
+    INSIDE_HEAP;
+
     struct cache *cache = cache_for_allocating();
     void *block = unlikely(load_acquire(&host_route.is_forwarded))
                       ? forward(size, alignment, is_zeroed)
                       : heap_allocate(cache, size, alignment, is_zeroed);
 
-    if (unlikely(!block))
-        return refuse(ENOMEM);
+    if (unlikely(!block) && !(block = appeal(NULL, size, alignment, is_zeroed, caller)))
+        return NULL;
     trace_new(block, size, caller);
     return block;
 }
@@ -77,6 +96,8 @@ GENERAL_PATH void release(void *block, const void *caller)
 {
     if (!block)
         return;
+    INSIDE_HEAP;
+
     trace_gone(block);
     if (likely(heap_owns(block))) {
         heap_free(cache_for_freeing(), block);
@@ -97,10 +118,13 @@ GENERAL_PATH void *reallocate(void *block, size_t size, const void *caller)
         release(block, caller);
         return NULL;
     }
+    INSIDE_HEAP;
 
     size_t traced_size = trace_gone(block);
     void *moved = likely(heap_owns(block)) ? heap_reallocate(cache_for_allocating(), block, size)
                                            : next_allocator()->realloc(block, size);
+    if (unlikely(!moved) && heap_owns(block))
+        moved = appeal(block, size, HEAP_ALIGNMENT, false, caller);
     if (unlikely(!moved)) {
         if (traced_size)
             trace_new(block, traced_size, caller);

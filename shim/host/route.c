@@ -30,13 +30,10 @@ static __thread unsigned uncached_frees;
 
 static void on_thread_exit(void *cache)
 {
+    INSIDE_HEAP;
+
     fast_cache = own_cache = &no_cache;
     cache_destroy(cache);
-}
-
-static bool is_exempt(void)
-{
-    return host_exemptions > 0;
 }
 
 /* Calls made meanwhile, by this thread or another, go to the heap without a cache. */
@@ -49,7 +46,7 @@ SLOW_PATH static void settle(void)
 
     const struct options *options = process_options();
     if (options->served & SERVE_HOST) {
-        pages_configure(&options->host, (struct pages_hooks){trace_host_reserved, is_exempt});
+        pages_configure(&options->host, (struct pages_hooks){trace_host_reserved, host_is_exempt});
         has_exit_key = pthread_key_create(&exit_key, on_thread_exit) == 0;
     } else {
         next_allocator();

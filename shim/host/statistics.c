@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include "pool/host/slabs.h"
+#include "shim/host/fork.h"
 #include "shim/host/next.h"
 #include "shim/host/route.h"
 
@@ -15,6 +16,7 @@ struct mallinfo2 mallinfo2(void);
 
 EXPORT int malloc_trim(size_t keep)
 {
+    INSIDE_HEAP;
     bool has_released = heap_trim(cache_for_allocating(), keep);
 
     return host_route.is_forwarded ? next_allocator()->malloc_trim(keep) : has_released;
@@ -23,6 +25,7 @@ EXPORT int malloc_trim(size_t keep)
 /* Blocks in other threads' caches count as in use, as they do in glibc. */
 EXPORT struct mallinfo2 mallinfo2(void)
 {
+    INSIDE_HEAP;
     const struct cache *cache = cache_for_allocating();
     typeof(mallinfo2) *next = host_route.is_forwarded ? dlsym(RTLD_NEXT, "mallinfo2") : NULL;
 

@@ -13,22 +13,36 @@
 
 #define IDLE_WORTH_A_THREAD (256 * MIB)
 
+/* Pages that can go have gone by the end of the second period. */
+#define PATIENCE_NS (3 * PAGES_SWEEP_PERIOD_NS)
+
 static struct lock lock; /* over starting and joining */
 static pthread_t thread;
 static sem_t stop;
 static bool is_joinable, is_running;
 static uint64_t next_attempt;
 
-/* Wakes each second, because frees end periods too, and so shift them. */
+/* Wakes each second, because frees end periods too, and so shift them. Locked pages never go, and
+ * a process whose other threads have all exited must still end, so it gives up on a still heap. */
 static void *sweep(void *unused)
 {
     struct timespec deadline;
+    size_t left, last_left = 0;
+    uint64_t last_change = 0;
 
     pthread_setname_np(pthread_self(), "gpupool-sweep");
     do {
+        uint64_t now = clock_ns();
+
+        left = pages_sweep(now);
+        if (left != last_left)
+            last_change = now;
+        last_left = left;
+        if (now - last_change > PATIENCE_NS)
+            break;
         clock_gettime(CLOCK_REALTIME, &deadline);
         deadline.tv_sec++;
-    } while (pages_sweep(clock_ns()) && sem_timedwait(&stop, &deadline) != 0);
+    } while (left && sem_timedwait(&stop, &deadline) != 0);
     store_release(&is_running, false);
     return unused;
 }

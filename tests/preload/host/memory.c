@@ -90,14 +90,6 @@ TEST(malloc_trim_gives_everything_back_at_once, .library_only = true)
     expect_that(resident_bytes(), <, before + 6 * MIB);
 }
 
-/* The kernel counts a thread for a moment after it has been joined. */
-static void wait_to_be_alone(int seconds)
-{
-    for (int i = 0; i < 20 * seconds && status_number("Threads:") > 1; i++)
-        usleep(50000);
-    expect_that(status_number("Threads:"), ==, 1);
-}
-
 TEST(a_burst_goes_back_while_the_program_sleeps, .library_only = true)
 {
     size_t before = resident_bytes();

@@ -1,5 +1,7 @@
 /* Frees that are wrong, and can be seen to be. */
 #include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 
 #include "tests/preload/host/support.h"
 
@@ -71,4 +73,72 @@ TEST(a_free_of_the_stack_aborts, ABORTS("invalid pointer"))
     _Alignas(16) char local[64] = {0};
 
     free(opaque(local + 32));
+}
+
+/* The same mistakes, at many sizes, made against glibc and against the library. */
+struct allocator {
+    void *(*allocate)(size_t size);
+    void (*release)(void *block);
+};
+
+enum mistake {
+    TWICE,
+    TWICE_WITH_OTHERS_BETWEEN,
+    TWICE_AFTER_A_FULL_CACHE,
+    MISALIGNED,
+    INSIDE,
+    JUST_BEFORE,
+    STATIC_DATA,
+    MISTAKES,
+};
+
+static void make_mistake(struct allocator with, enum mistake mistake, size_t size)
+{
+    static _Alignas(16) char data[64];
+    char *blocks[300];
+    size_t count = size < MIB ? COUNT_OF(blocks) : 8;
+
+    for (size_t i = 0; i < count; i++)
+        blocks[i] = memset(with.allocate(size), 0, size_min(size, 4 * KIB));
+
+    char *block = blocks[2];
+    char *wrong[MISTAKES] = {block, block, block, block + 1, block + 16, block - 8, data + 32};
+    size_t others = mistake == TWICE_AFTER_A_FULL_CACHE ? count - 4 : mistake != TWICE;
+
+    if (wrong[mistake] == block)
+        with.release(block);
+    for (size_t i = 0; i < others; i++)
+        with.release(blocks[4 + i]);
+    with.release(wrong[mistake]);
+}
+
+static bool is_caught(struct allocator with, enum mistake mistake, size_t size)
+{
+    pid_t child = fork();
+    int status;
+
+    if (child == 0) {
+        prctl(PR_SET_DUMPABLE, 0);
+        close(STDERR_FILENO);
+        make_mistake(with, mistake, size);
+        _exit(EXIT_SUCCESS);
+    }
+    expect(child > 0 && waitpid(child, &status, 0) == child);
+    return WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT;
+}
+
+TEST(wrong_frees_that_glibc_catches_are_caught, .library_only = true)
+{
+    const size_t sizes[] = {24, 100, 1000, 5000, 60 * KIB, 100 * KIB, MIB, 40 * MIB};
+    int by_glibc = 0;
+
+    for (enum mistake mistake = 0; mistake < MISTAKES; mistake++) {
+        for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+            by_glibc +=
+                is_caught((struct allocator){__libc_malloc, __libc_free}, mistake, sizes[i]);
+            if (!is_caught((struct allocator){malloc, free}, mistake, sizes[i]))
+                fail_at(__FILE__, __LINE__, "mistake %d to abort at %zu bytes", mistake, sizes[i]);
+        }
+    }
+    expect_that(by_glibc, >, MISTAKES * COUNT_OF(sizes) / 2);
 }

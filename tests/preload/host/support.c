@@ -95,3 +95,11 @@ void restart_after(void (*prepare)(void))
     execv(arguments[0], arguments);
     fail_at(__FILE__, __LINE__, "to restart");
 }
+
+/* The kernel counts a thread for a moment after it has been joined. */
+void wait_to_be_alone(int seconds)
+{
+    for (int i = 0; i < 20 * seconds && status_number("Threads:") > 1; i++)
+        usleep(50000);
+    expect_that(status_number("Threads:"), ==, 1);
+}

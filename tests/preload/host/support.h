@@ -30,6 +30,9 @@ size_t resident_bytes(void);
 
 pthread_t start_thread(void *(*run)(void *), void *argument);
 
+/* Fails unless this is the only thread within so many seconds. */
+void wait_to_be_alone(int seconds);
+
 /* Runs `child` in a forked process, which must exit cleanly. */
 void in_child(void (*child)(void));
 

@@ -110,7 +110,7 @@ static void *consume(void *pipe_end)
 
 TEST(a_consumers_frees_get_back_to_the_producer)
 {
-    size_t before = resident_bytes();
+    size_t before = resident_bytes(), early = 0;
     void *batch[64];
     int ends[2];
 
@@ -120,10 +120,13 @@ TEST(a_consumers_frees_get_back_to_the_producer)
         for (size_t i = 0; i < COUNT_OF(batch); i++)
             batch[i] = filled(200, 1);
         expect_that(write(ends[1], batch, sizeof(batch)), ==, sizeof(batch));
+        if (round == 2000)
+            early = resident_bytes();
     }
     close(ends[1]);
     pthread_join(consumer, NULL);
     expect_that(resident_bytes(), <, before + 16 * MIB);
+    expect_that(resident_bytes(), <, early + 4 * MIB);
 }
 
 static void *repeat(void *step)

@@ -1,6 +1,7 @@
 #include "tests/preload/host/libraries/early.h"
 
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,16 +9,23 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char *block;
+static bool has_stopped;
+
+static void allocate(void)
+{
+    if (!has_stopped)
+        free(malloc(TOO_LARGE_FOR_A_CACHE));
+}
 
 static void lock_and_allocate(void)
 {
     pthread_mutex_lock(&lock);
-    free(malloc(TOO_LARGE_FOR_A_CACHE));
+    allocate();
 }
 
 static void allocate_and_unlock(void)
 {
-    free(malloc(TOO_LARGE_FOR_A_CACHE));
+    allocate();
     pthread_mutex_unlock(&lock);
 }
 
@@ -36,4 +44,9 @@ void early_allocate_under_lock(void)
 {
     lock_and_allocate();
     allocate_and_unlock();
+}
+
+void early_stop_allocating(void)
+{
+    has_stopped = true;
 }

@@ -8,4 +8,7 @@ char *early_block(void);
 /* Allocates while holding a lock that the library's fork handlers take. They allocate too. */
 void early_allocate_under_lock(void);
 
+/* From now on they only lock. */
+void early_stop_allocating(void);
+
 #endif

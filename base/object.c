@@ -1,0 +1,46 @@
+#include "base/object.h"
+
+#include <dlfcn.h>
+#include <string.h>
+#include <unistd.h>
+
+#ifdef DLFO_STRUCT_HAS_EH_DBASE
+/* Takes no lock, so it is safe even in a child that was forked while a thread held the loader's. */
+void object_find(struct object *object)
+{
+    struct dl_find_object found;
+
+    if (_dl_find_object((void *)object->address, &found) != 0)
+        return;
+
+    const ElfW(Ehdr) *elf = found.dlfo_map_start;
+    object->path = found.dlfo_link_map->l_name;
+    object->bias = found.dlfo_link_map->l_addr;
+    if (memcmp(elf->e_ident, ELFMAG, SELFMAG) == 0 &&
+        elf->e_phoff + elf->e_phnum * sizeof(ElfW(Phdr)) <= (size_t)getpagesize()) {
+        object->headers = (const void *)((const char *)elf + elf->e_phoff);
+        object->header_count = elf->e_phnum;
+    }
+}
+#else
+static int take_if_holder(struct dl_phdr_info *info, size_t size, void *context)
+{
+    struct object *object = context;
+
+    (void)size;
+    for (const ElfW(Phdr) *at = info->dlpi_phdr; at < info->dlpi_phdr + info->dlpi_phnum; at++) {
+        if (at->p_type == PT_LOAD &&
+            object->address - info->dlpi_addr - at->p_vaddr < at->p_memsz) {
+            *object = (struct object){object->address, info->dlpi_name, info->dlpi_addr,
+                                      info->dlpi_phdr, info->dlpi_phnum};
+            return 1;
+        }
+    }
+    return 0;
+}
+
+void object_find(struct object *object)
+{
+    dl_iterate_phdr(take_if_holder, object);
+}
+#endif

@@ -1,0 +1,20 @@
+/* Which loaded object holds an address. Safe inside malloc, with none of our locks held. */
+#ifndef BASE_OBJECT_H
+#define BASE_OBJECT_H
+
+#include <link.h>
+#include <stdint.h>
+
+/* The loaded object that holds `address`. It can't be unloaded: its code is on our stack. */
+struct object {
+    uintptr_t address;
+    const char *path; /* empty for the program itself, NULL for generated code */
+    uintptr_t bias;
+    const ElfW(Phdr) * headers;
+    size_t header_count;
+};
+
+/* Fills in the rest, given `address` and zeroes. */
+void object_find(struct object *object);
+
+#endif

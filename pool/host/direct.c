@@ -113,6 +113,8 @@ struct block *direct_resize(struct block *block, size_t size)
             direct_free(tail);
         return block;
     }
+    if (!page_heap_admits(size - block->size))
+        return NULL;
     if (arena_of(block) || !extend(block, size))
         block = move(block, size);
     idle_after_growth();

@@ -135,7 +135,7 @@ static struct block *place(enum arena_name name, size_t size, size_t alignment,
     if (unlikely(size >= page_heap.largest_pooled) && name == ARENA_LARGE &&
         alignment <= ARCH_HUGE_PAGE) {
         makings->has_grown = true;
-        return direct_allocate(size);
+        return page_heap_admits(align_up(size, ARCH_HUGE_PAGE)) ? direct_allocate(size) : NULL;
     }
 
     struct block *source = bins_best_fit(&arena->idle, padded);

@@ -10,10 +10,12 @@ import pytest
 # None of these uses the network. They cover the containers, the codecs, the C extensions that
 # manage their own buffers, threads, forks, and running out of memory.
 CPYTHON_TESTS = """
-    array ast bigaddrspace bigmem binascii bytes bz2 codecs collections copy csv ctypes deque dict
-    exceptions float fork1 functools gc generators gzip hashlib heapq itertools json list long
-    marshal memoryio memoryview mmap ordered_dict pickle pyexpat queue re set sort struct thread
-    threading threading_local tracemalloc tuple types wait4 weakref xml_etree_c zlib
+    array ast bigaddrspace bigmem binascii bufio bytes bz2 codecs collections compile copy
+    coroutines csv ctypes dataclasses datetime decimal deque descr dict exceptions fileio
+    finalization float fork1 functools gc generators gzip hashlib heapq itertools json list long
+    lzma marshal math memoryio memoryview mmap ordered_dict pickle pyexpat queue random re set sort
+    struct tarfile thread threading threading_local threadsignals time tracemalloc tuple types
+    typing unicode unicodedata wait4 weakref xml_etree_c zipfile zlib
 """
 
 # Runs as each interpreter starts, and notes whose block Python's own allocator hands out.

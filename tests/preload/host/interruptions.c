@@ -64,7 +64,7 @@ TEST(a_signal_handler_may_fork)
     const struct timeval period = {.tv_usec = 1000};
 
     early_stop_allocating();
-    signal(SIGPROF, fork_and_wait);
+    sigaction(SIGPROF, &(struct sigaction){.sa_handler = fork_and_wait}, NULL);
     expect_that(setitimer(ITIMER_PROF, &(struct itimerval){period, period}, NULL), ==, 0);
     while (forks < 50)
         free(malloc(100 * KIB));
@@ -73,7 +73,7 @@ TEST(a_signal_handler_may_fork)
 
 TEST(locked_idle_pages_do_not_keep_the_sweeper_alive, .library_only = true)
 {
-    char *block = malloc(320 * MIB);
+    char *block = calloc(320, MIB);
 
     if (mlock2(block, 320 * MIB, MLOCK_ONFAULT) != 0)
         skip("this process may not lock 320 MiB");

@@ -54,6 +54,14 @@ TEST(a_limit_may_be_a_share_of_memory, .library_only = true, .environment = "GPU
     expect(!malloc(machine.totalram * machine.mem_unit / 49));
 }
 
+TEST(a_mapping_of_its_own_counts_in_whole_huge_pages, .library_only = true,
+     .environment = "GPUPOOL_HOST_LIMIT=32M GPUPOOL_HOST_REALLOCATE=2M", .says = "refusing")
+{
+    void *block = malloc(28 * MIB);
+
+    expect(block && !realloc(opaque(block), 30 * MIB + 1) && !malloc(2 * MIB + 1));
+}
+
 static int granted_to(const char *library, size_t size)
 {
     int (*allocates)(size_t) = dlsym(dlopen(library, RTLD_NOW), "driver_allocates");

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "cli/import/import.h"
 
 bool traces_find(struct trace_list *list, char *const *names)
 {
@@ -25,7 +26,7 @@ static bool visit_one(const struct located *trace, trace_visitor *visit, void *c
 {
     struct problem refusal = {""};
     int descriptor = open(trace->path, O_RDONLY | O_CLOEXEC);
-    struct recording *recording = descriptor < 0 ? NULL : recording_open(descriptor, &refusal);
+    struct recording *recording = descriptor < 0 ? NULL : import_open(descriptor, &refusal);
 
     if (!recording) {
         say("%s: %s", trace->name, descriptor < 0 ? strerror(errno) : refusal.text);

@@ -1,0 +1,43 @@
+/* A trace in the making, from events that nobody has checked. One that makes no sense costs a
+ * complaint, and the totals stay consistent. */
+#ifndef CLI_IMPORT_BUILDER_H
+#define CLI_IMPORT_BUILDER_H
+
+#include "trace/read/recording.h"
+
+/* Where and when an event happened. Blocks are stream-ordered, and stream 0 is the legacy one. */
+struct call {
+    uint32_t device; /* below TRACE_DEVICES */
+    uint64_t ns;     /* since the first event */
+    uint64_t stream, thread;
+    uint32_t site;
+};
+
+struct builder *builder_open(void);
+
+/* Ends the builder. Returns NULL, and says why, if it was given no event. */
+struct recording *builder_finish(struct builder *builder, const char *format,
+                                 struct problem *refusal);
+
+/* Later complaints begin with this, as in "line 12". A NULL `unit` means no place. */
+void builder_locate(struct builder *builder, const char *unit, uint64_t number);
+void builder_complain(struct builder *builder, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* True once a limit is reached, on events or on complaints. The reader should stop. */
+bool builder_is_spent(struct builder *builder);
+
+void builder_set_start(struct builder *builder, uint64_t unix_ns);
+
+/* Returns the site of a frame that was called from `caller`: the same for the same stack. */
+uint32_t builder_frame(struct builder *builder, uint32_t caller, const char *file,
+                       const char *function, uint64_t line);
+
+/* `source` is TRACE_POOLED only if the format also tells of chunks. */
+void builder_allocate(struct builder *builder, struct call call, uint64_t address, uint64_t size,
+                      enum trace_source source);
+void builder_free(struct builder *builder, struct call call, uint64_t address);
+void builder_fail(struct builder *builder, struct call call, uint64_t size, uint64_t driver_free);
+void builder_grow(struct builder *builder, struct call call, uint64_t address, uint64_t size);
+void builder_release(struct builder *builder, struct call call, uint64_t address, uint64_t size);
+
+#endif

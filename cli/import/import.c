@@ -1,0 +1,44 @@
+#include "cli/import/import.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/import/formats.h"
+
+static const struct {
+    const char *name;
+    bool (*read)(int descriptor, struct builder *builder);
+} formats[] = {
+    {"RMM log", import_rmm},
+    {"PaddlePaddle allocator test", import_paddle},
+};
+
+static const char *why_unknown(const char *start)
+{
+    if (memcmp(start, "\x1f\x8b", 2) == 0)
+        return "not a gpupool trace: it is compressed, so run gunzip on it first";
+    if (memcmp(start, "PK\3\4", 4) == 0)
+        return "not a gpupool trace: it is a zip archive or a workbook, so unpack it or save it as "
+               "CSV";
+    return "not a gpupool trace, an RMM log with its header or PaddlePaddle's "
+           "test data";
+}
+
+struct recording *import_open(int descriptor, struct problem *refusal)
+{
+    char start[TRACE_MAGIC_SIZE];
+
+    read_at(descriptor, start, sizeof(start), 0);
+    if (memcmp(start, TRACE_MAGIC, sizeof(start)) == 0)
+        return recording_open(descriptor, refusal);
+
+    struct builder *builder = builder_open();
+    const char *format = NULL;
+    for (size_t i = 0; i < COUNT_OF(formats) && !format; i++)
+        if (formats[i].read(descriptor, builder))
+            format = formats[i].name;
+    if (!format)
+        builder_complain(builder, "%s", why_unknown(start));
+    close(descriptor);
+    return builder_finish(builder, format, refusal);
+}

@@ -1,0 +1,29 @@
+/* A text file as editors and spreadsheets save it: UTF-8 or UTF-16, with or without a byte order
+ * mark, and with any kind of line ending. The formats are ASCII, so nothing else is decoded. */
+#ifndef CLI_IMPORT_INPUT_H
+#define CLI_IMPORT_INPUT_H
+
+#include <stdbool.h>
+
+#include "base/compiler.h"
+
+struct input {
+    int descriptor;
+    uint64_t line; /* of the last character, from 1 */
+
+    uint64_t offset;
+    size_t at, end;
+    bool is_wide, is_big_endian;
+    int previous;
+    unsigned char buffer[1 << 16];
+};
+
+void input_start(struct input *input, int descriptor);
+
+/* The next character, or EOF. Every line ending is '\n', and a zero byte is '?'. */
+int input_next(struct input *input);
+
+/* Digits only. False if there are none, or anything else, or too many for 64 bits. */
+bool parse_digits(const char *text, unsigned base, uint64_t *number);
+
+#endif

@@ -49,9 +49,10 @@ struct page_heap {
     size_t sized;    /* the bytes in chunks whose size the user chose */
     size_t reported; /* what on_held last heard */
 
-    size_t allowance;    /* how much may be held before growth has to be paid for in idle pages */
-    size_t least_idle;   /* in this period */
-    uint64_t period_end; /* 0 before the first */
+    size_t allowance;  /* how much may be held before growth has to be paid for in idle pages */
+    size_t least_idle; /* since `second` began */
+    uint64_t second;   /* of the last sweep */
+    size_t low_marks[PAGES_IDLE_SECONDS]; /* of the idle bytes, in each second before that */
     unsigned frees;
 
     struct arena arenas[ARENAS];

@@ -1,7 +1,7 @@
 /* When idle pages go back to the kernel. With GPUPOOL_HOST_KEEP=auto there are two occasions.
  *
- * Time: the fewest bytes that were idle at any moment of a period were not needed in it, and go
- * back at its end. A training loop, which uses all of its pages at each step, loses none.
+ * Time: the fewest bytes that were idle at any moment of the last PAGES_IDLE_SECONDS were not
+ * needed then, and go back. A training loop, which uses all of its pages at each step, loses none.
  *
  * Growth: before the heap holds more than it ever needed, it trades idle pages for the new ones.
  * Each trade raises the allowance by a part of its size, so a loop that really needs the slack
@@ -181,15 +181,31 @@ size_t pages_sweepable(void)
     return size_excess(idle_bytes(), AUTO_KEEP + sized_idle());
 }
 
+/* Returns the low mark of the idle bytes over all the seconds that are remembered. */
+static size_t close_seconds(uint64_t now)
+{
+    uint64_t second = now / NS_PER_SECOND;
+    size_t least = SIZE_MAX;
+
+    for (uint64_t past = size_max(page_heap.second, size_excess(second, PAGES_IDLE_SECONDS));
+         past < second; past++)
+        page_heap.low_marks[past % PAGES_IDLE_SECONDS] = page_heap.least_idle;
+    page_heap.second = second;
+    for (size_t i = 0; i < PAGES_IDLE_SECONDS; i++)
+        least = size_min(least, page_heap.low_marks[i]);
+    return least;
+}
+
 SLOW_PATH static void sweep(uint64_t now)
 {
-    if (now < page_heap.period_end)
+    if (now / NS_PER_SECOND <= page_heap.second)
         return;
 
-    size_t needed = size_excess(idle_bytes(), page_heap.least_idle);
+    size_t needed = size_excess(idle_bytes(), close_seconds(now));
     size_t unneeded = size_excess(pages_sweepable(), needed);
 
-    page_heap.period_end = now + PAGES_SWEEP_PERIOD_NS;
+    for (size_t i = 0; i < PAGES_IDLE_SECONDS; i++)
+        page_heap.low_marks[i] = size_excess(page_heap.low_marks[i], unneeded);
     if (unneeded)
         idle_trim(idle_bytes() - unneeded);
     page_heap.least_idle = idle_bytes();

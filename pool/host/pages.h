@@ -41,8 +41,9 @@ void *pages_resize(void *block, size_t size);
 /* Gives back all but `keep` bytes of the idle pages. True if there was anything to give. */
 bool pages_trim(size_t keep);
 
-/* Pages that stay idle for the whole of a period go back at its end. */
-#define PAGES_SWEEP_PERIOD_NS UINT64_C(5000000000)
+/* Pages that stay idle for so long go back. It outlasts the pauses of a training job, such as for a
+ * checkpoint, and still has a freed burst gone within 15 seconds. */
+#define PAGES_IDLE_SECONDS 12
 
 /* Ends the period, if at `now` it is due. Frees do this as well, but a program may stop making
  * them. Returns how many bytes later sweeps could give back. */

@@ -13,8 +13,10 @@
 
 #define IDLE_WORTH_A_THREAD (256 * MIB)
 
-/* Pages that can go have gone by the end of the second period. */
-#define PATIENCE_NS (3 * PAGES_SWEEP_PERIOD_NS)
+/* Pages that can go have gone by then. */
+#define PATIENCE_NS ((PAGES_IDLE_SECONDS + 3) * NS_PER_SECOND)
+
+#define RETRY_NS (5 * NS_PER_SECOND)
 
 static struct lock lock; /* over starting and joining */
 static pthread_t thread;
@@ -22,7 +24,7 @@ static sem_t stop;
 static bool is_joinable, is_running;
 static uint64_t next_attempt;
 
-/* Wakes each second, because frees end periods too, and so shift them. Locked pages never go, and
+/* Locked pages never go, and
  * a process whose other threads have all exited must still end, so it gives up on a still heap. */
 static void *sweep(void *unused)
 {
@@ -90,7 +92,7 @@ static void start(void)
     pthread_sigmask(SIG_SETMASK, &old_mask, NULL);
     if (!is_joinable) {
         store_relaxed(&is_running, false);
-        next_attempt = clock_ns() + PAGES_SWEEP_PERIOD_NS;
+        next_attempt = clock_ns() + RETRY_NS;
     }
 }
 

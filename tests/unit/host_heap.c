@@ -253,20 +253,23 @@ UNIT_TEST(a_huge_block_that_cannot_grow_in_place_is_remapped)
     require_no_fault(heap_check());
 }
 
-UNIT_TEST(only_pages_idle_for_a_whole_period_go_back)
+UNIT_TEST(only_pages_that_have_been_idle_for_long_enough_go_back)
 {
     uint64_t now = clock_ns();
 
     release(allocate(200 * MIB));
     pages_sweep(now);
+    pages_sweep(now + 5 * NS_PER_SECOND);
+    release(allocate(80 * MIB));
+    for (uint64_t second = 6; second < PAGES_IDLE_SECONDS; second++)
+        pages_sweep(now + second * NS_PER_SECOND);
     ck_assert_uint_eq(pages_usage().idle, 200 * MIB);
 
-    release(allocate(80 * MIB));
-    pages_sweep(now + PAGES_SWEEP_PERIOD_NS - 1);
-    ck_assert_uint_eq(pages_usage().idle, 200 * MIB);
-    pages_sweep(now + PAGES_SWEEP_PERIOD_NS);
+    pages_sweep(now + PAGES_IDLE_SECONDS * NS_PER_SECOND);
     ck_assert_uint_eq(pages_usage().idle, (80 + 16) * MIB);
-    ck_assert_uint_eq(pages_sweep(now + 2 * PAGES_SWEEP_PERIOD_NS), 0);
+    pages_sweep(now + (PAGES_IDLE_SECONDS + 5) * NS_PER_SECOND);
+    ck_assert_uint_eq(pages_usage().idle, (80 + 16) * MIB);
+    ck_assert_uint_eq(pages_sweep(now + (PAGES_IDLE_SECONDS + 6) * NS_PER_SECOND), 0);
     ck_assert_uint_eq(pages_usage().idle, 16 * MIB);
     require_empty();
 }

@@ -1,68 +1,214 @@
 #include "cli/callers.h"
 
 #include <inttypes.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "cli/symbols.h"
 #include "cli/words.h"
 #include "trace/read/array.h"
 
+/* How well a frame answers "which of my lines was it?". */
+enum merit {
+    MERIT_RUNTIME,
+    MERIT_STANDARD_PYTHON,
+    MERIT_INSTALLED_PYTHON,
+    MERIT_OWN_NATIVE,
+    MERIT_OWN_PYTHON,
+};
+
+/* What has been worked out about a site, each part on first use. */
+struct site_facts {
+    struct frame *frame;
+    char *name;
+    uint32_t culprit, group;
+};
+
 struct callers {
     const struct recording *recording;
-    char *names[]; /* by site, made on first use */
+    void *groups; /* a tree of entries, by name */
+    struct site_facts entries[];
 };
 
 struct callers *callers_open(const struct recording *recording)
 {
     struct callers *callers =
-        array_new(1, sizeof(*callers) + recording->site_count * sizeof(char *));
+        array_new(1, sizeof(*callers) + recording->site_count * sizeof(struct site_facts));
 
     callers->recording = recording;
     return callers;
 }
 
+static void keep_entry(void *entry)
+{
+    (void)entry;
+}
+
 void callers_close(struct callers *callers)
 {
-    for (size_t i = 0; i < callers->recording->site_count; i++)
-        free(callers->names[i]);
+    tdestroy(callers->groups, keep_entry);
+    for (size_t i = 0; i < callers->recording->site_count; i++) {
+        struct frame *frame = callers->entries[i].frame;
+
+        if (frame) {
+            free((char *)frame->name);
+            free((char *)frame->function);
+            free((char *)frame->file);
+            free((char *)frame->library);
+        }
+        free(frame);
+        free(callers->entries[i].name);
+    }
     free(callers);
 }
 
-static char *name_native(const char *path, const char *build_id, uint64_t position)
+static char *printable(const char *text)
 {
-    const char *slash = strrchr(path, '/'), *file = slash ? slash + 1 : path;
-
-    if (!*path)
-        return string_new("0x%" PRIx64, position);
-
-    /* A call may be the last instruction of its function, so the byte before is looked up. */
-    char *function = symbols_function_at(path, build_id, position - 1);
-    char *name = function ? string_new("%s (%s+0x%" PRIx64 ")", function, file, position)
-                          : string_new("%s+0x%" PRIx64, file, position);
-    free(function);
-    return name;
+    return make_printable(string_new("%s", text ? text : ""));
 }
 
-static char *name_site(const struct recording *recording, const struct file_site *site)
+static char *name_frame(const struct frame *frame)
 {
-    const char *file = recording_text(recording, site->file);
-    const char *name = recording_text(recording, site->name);
+    const char *object = basename(frame->library);
 
-    if (site->type == SITE_NATIVE)
-        return name_native(file, name, site->position);
-    if (site->type == SITE_PYTHON)
-        return string_new("%s (%s:%" PRIu64 ")", name, file, site->position);
-    return string_new("%s", name);
+    if (frame->is_python || (frame->line && *frame->function))
+        return string_new("%s (%s:%" PRIu64 ")", frame->function, frame->file, frame->line);
+    if (!*object)
+        return *frame->function ? string_new("%s", frame->function)
+                                : string_new("0x%" PRIx64, frame->position);
+    return *frame->function
+               ? string_new("%s (%s+0x%" PRIx64 ")", frame->function, object, frame->position)
+               : string_new("%s+0x%" PRIx64, object, frame->position);
+}
+
+static void describe_native(struct frame *frame, const char *path, const char *build_id)
+{
+    /* A call may be the last instruction of its function, so the byte before is looked up. */
+    char *function = *path ? symbols_function_at(path, build_id, frame->position - 1) : NULL;
+
+    frame->function = printable(function);
+    frame->file = printable(NULL);
+    frame->library = printable(path);
+    free(function);
+}
+
+/* A damaged file could make a loop. */
+static uint32_t caller_of(const struct callers *callers, uint32_t site)
+{
+    uint32_t caller = recording_site(callers->recording, site)->caller;
+
+    return caller < site && recording_site(callers->recording, caller) ? caller : 0;
+}
+
+const struct frame *callers_frame(struct callers *callers, uint32_t site)
+{
+    const struct file_site *record = recording_site(callers->recording, site);
+
+    if (!record || callers->entries[site].frame)
+        return record ? callers->entries[site].frame : NULL;
+
+    const char *file = recording_text(callers->recording, record->file);
+    const char *name = recording_text(callers->recording, record->name);
+    struct frame *frame = callers->entries[site].frame = array_new(1, sizeof(*frame));
+
+    frame->caller = caller_of(callers, site);
+    if (record->type == SITE_NATIVE) {
+        frame->position = record->position;
+        describe_native(frame, file, name);
+    } else {
+        frame->is_python = record->type == SITE_PYTHON;
+        frame->function = printable(name);
+        frame->file = printable(file);
+        frame->line = frame->is_python ? record->position : 0;
+        frame->library = printable(NULL);
+    }
+    frame->name = name_frame(frame);
+    return frame;
+}
+
+static enum merit merit_of(const struct recording *recording, uint32_t site)
+{
+    const struct file_site *record = recording_site(recording, site);
+    const char *path = recording_text(recording, record->file), *file = basename(path);
+    bool is_installed = strstr(path, "/site-packages/") || strstr(path, "/dist-packages/");
+
+    if (record->type == SITE_PYTHON && is_installed)
+        return MERIT_INSTALLED_PYTHON;
+    if (record->type == SITE_PYTHON)
+        return strstr(path, "/lib/python3") || strstr(path, "/lib64/python3") ||
+                       text_starts_with(path, "<frozen ")
+                   ? MERIT_STANDARD_PYTHON
+                   : MERIT_OWN_PYTHON;
+    return !*path || is_installed || strstr(path, "/lib/") || strstr(path, "/lib64/") ||
+                   text_starts_with(file, "python") || text_starts_with(file, "libpython") ||
+                   text_starts_with(file, "libcuda")
+               ? MERIT_RUNTIME
+               : MERIT_OWN_NATIVE;
+}
+
+/* Stacks share their outer frames, so each site's answer is kept for those inside it. */
+static uint32_t find_culprit(struct callers *callers, uint32_t site)
+{
+    uint32_t *unsolved = NULL;
+    size_t count = 0;
+
+    for (; site && !callers->entries[site].culprit; site = caller_of(callers, site))
+        array_append(unsolved, count, site);
+
+    uint32_t best = site ? callers->entries[site].culprit : 0;
+    while (count--) {
+        site = unsolved[count];
+        if (!best || merit_of(callers->recording, site) >= merit_of(callers->recording, best))
+            best = site;
+        callers->entries[site].culprit = best;
+    }
+    free(unsolved);
+    return best;
+}
+
+const struct frame *callers_culprit(struct callers *callers, uint32_t site)
+{
+    return recording_site(callers->recording, site)
+               ? callers_frame(callers, find_culprit(callers, site))
+               : NULL;
 }
 
 const char *callers_name(struct callers *callers, uint32_t site)
 {
     const struct file_site *record = recording_site(callers->recording, site);
 
-    if (!record)
-        return "";
-    if (!callers->names[site])
-        callers->names[site] = make_printable(name_site(callers->recording, record));
-    return callers->names[site];
+    if (!record || callers->entries[site].name)
+        return record ? callers->entries[site].name : "";
+
+    const struct frame *culprit = callers_culprit(callers, site);
+    const char *library = record->type == SITE_NATIVE
+                              ? basename(recording_text(callers->recording, record->file))
+                              : "";
+    bool is_named = !*library || (!culprit->line && !strcmp(library, basename(culprit->library)));
+
+    callers->entries[site].name =
+        make_printable(is_named ? string_new("%s", culprit->name)
+                                : string_new("%s via %s", culprit->name, library));
+    return callers->entries[site].name;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const struct site_facts *)a)->name, ((const struct site_facts *)b)->name);
+}
+
+uint32_t callers_group(struct callers *callers, uint32_t site)
+{
+    if (!*callers_name(callers, site))
+        return 0;
+
+    struct site_facts *entry = &callers->entries[site];
+    if (!entry->group) {
+        struct site_facts **first = or_exit(tsearch(entry, &callers->groups, compare_names));
+
+        entry->group = (uint32_t)(*first - callers->entries);
+    }
+    return entry->group;
 }

@@ -1,14 +1,37 @@
-/* Names for a recording's sites. */
+/* Names for a recording's sites. All text is printable, and valid until callers_close. */
 #ifndef CLI_CALLERS_H
 #define CLI_CALLERS_H
 
 #include "trace/read/recording.h"
 
+/* One frame of a stack. Text that isn't known is empty, and a line that isn't known is 0. */
+struct frame {
+    const char *name; /* all of it in a line: "step (train.py:12)", "alloc (libc10.so+0x5a1f3)" */
+    const char *function;
+    const char *file; /* the source file */
+    uint64_t line;
+    const char *library; /* the path of a native frame's object */
+    uint64_t position;   /* its return address, less the object's load bias */
+    bool is_python;
+    uint32_t caller; /* the site of the next frame out, or 0 */
+};
+
 struct callers *callers_open(const struct recording *recording);
 void callers_close(struct callers *callers);
 
-/* Printable, and valid until callers_close: "alloc_cpu (libc10.so+0x5a1f3)", "step (train.py:12)".
- * Empty if the site is unknown. */
+/* The innermost frame of a site, or NULL if it is unknown. This walks a stack, and always ends:
+ *     for (frame = callers_frame(callers, site); frame;
+ *          frame = callers_frame(callers, frame->caller)) */
+const struct frame *callers_frame(struct callers *callers, uint32_t site);
+
+/* The frame to blame: the innermost that is the user's own, or else the best there is. */
+const struct frame *callers_culprit(struct callers *callers, uint32_t site);
+
+/* The culprit, and the library that made the call: "step (train.py:12) via libc10.so". Empty if the
+ * site is unknown. */
 const char *callers_name(struct callers *callers, uint32_t site);
+
+/* Sites that have the same name get the same answer, which is one of them. */
+uint32_t callers_group(struct callers *callers, uint32_t site);
 
 #endif

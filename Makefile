@@ -44,7 +44,8 @@ $(BUILD)/release/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(RELEASE) -c -o $@ $<
 
-$(BUILD)/release/shim/dispatchers.o: RELEASE += -fno-lto
+$(BUILD)/release/shim/dispatchers.o $(BUILD)/release/cli/report/as_html.o: RELEASE += -fno-lto
+$(BUILD)/release/cli/report/as_html.o: $(wildcard cli/report/page/*)
 
 $(BUILD)/debug/%.o: %.c
 	@mkdir -p $(@D)

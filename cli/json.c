@@ -7,19 +7,37 @@
 #include "cli/words.h"
 #include "trace/read/array.h"
 
+static FILE *stream_of(const struct json *json)
+{
+    return json->stream ? json->stream : stdout;
+}
+
+static void new_line(const struct json *json)
+{
+    if (!json->is_compact)
+        fprintf(stream_of(json), "\n%*s", 2 * json->depth, "");
+}
+
+static const char *blank(const struct json *json)
+{
+    return json->is_compact ? "" : " ";
+}
+
 static void begin_item(struct json *json, const char *key)
 {
-    if (json->depth)
-        printf("%s\n%*s", json->has_items ? "," : "", 2 * json->depth, "");
+    if (json->depth) {
+        fputs(json->has_items ? "," : "", stream_of(json));
+        new_line(json);
+    }
     if (key)
-        printf("\"%s\": ", key);
+        fprintf(stream_of(json), "\"%s\":%s", key, blank(json));
     json->has_items = true;
 }
 
 void json_open(struct json *json, const char *key, char bracket)
 {
     begin_item(json, key);
-    putchar(bracket);
+    putc(bracket, stream_of(json));
     json->depth++;
     json->has_items = false;
 }
@@ -28,15 +46,15 @@ void json_close(struct json *json, char bracket)
 {
     json->depth--;
     if (json->has_items)
-        printf("\n%*s", 2 * json->depth, "");
-    printf("%c%s", bracket, json->depth ? "" : "\n");
+        new_line(json);
+    fprintf(stream_of(json), "%c%s", bracket, json->depth ? "" : "\n");
     json->has_items = true;
 }
 
 void json_number(struct json *json, const char *key, uint64_t number)
 {
     begin_item(json, key);
-    printf("%" PRIu64, number);
+    fprintf(stream_of(json), "%" PRIu64, number);
 }
 
 void json_number_or_null(struct json *json, const char *key, bool is_present, uint64_t number)
@@ -50,33 +68,36 @@ void json_number_or_null(struct json *json, const char *key, bool is_present, ui
 void json_bool(struct json *json, const char *key, bool value)
 {
     begin_item(json, key);
-    fputs(value ? "true" : "false", stdout);
+    fputs(value ? "true" : "false", stream_of(json));
 }
 
 void json_text(struct json *json, const char *key, const char *text)
 {
     begin_item(json, key);
     if (!text || !*text) {
-        fputs("null", stdout);
+        fputs("null", stream_of(json));
         return;
     }
 
     char *printable = make_printable(string_new("%s", text));
-    putchar('"');
+    putc('"', stream_of(json));
     for (const char *at = printable; *at; at++) {
         if (*at == '"' || *at == '\\')
-            putchar('\\');
-        putchar(*at);
+            putc('\\', stream_of(json));
+        if (*at == '<' && json->is_compact)
+            fputs("\\u003c", stream_of(json));
+        else
+            putc(*at, stream_of(json));
     }
-    putchar('"');
+    putc('"', stream_of(json));
     free(printable);
 }
 
 void json_numbers(struct json *json, const char *key, const uint64_t *numbers, uint64_t count)
 {
     begin_item(json, key);
-    putchar('[');
+    putc('[', stream_of(json));
     for (uint64_t i = 0; i < count; i++)
-        printf("%s%" PRIu64, i ? ", " : "", numbers[i]);
-    putchar(']');
+        fprintf(stream_of(json), "%s%s%" PRIu64, i ? "," : "", i ? blank(json) : "", numbers[i]);
+    putc(']', stream_of(json));
 }

@@ -1,12 +1,15 @@
-/* Indented JSON on standard output. `key` is NULL for an item of an array, and for the root. */
+/* Writes JSON. `key` is NULL for an item of an array, and for the root. */
 #ifndef CLI_JSON_H
 #define CLI_JSON_H
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 
-/* All zeroes is the start of a document. */
+/* All zeroes is the start of an indented document on standard output. */
 struct json {
+    FILE *stream;    /* instead of standard output */
+    bool is_compact; /* no blanks, and no '<' either, so that it can stand inside a web page */
     int depth;
     bool has_items;
 };

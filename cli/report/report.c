@@ -7,6 +7,7 @@
 
 enum {
     FLAG_JSON,
+    FLAG_HTML,
 };
 
 static int report(const struct arguments *arguments)
@@ -14,16 +15,22 @@ static int report(const struct arguments *arguments)
     struct trace_list traces = {0};
     bool succeeded = traces_find(&traces, arguments->operands);
 
-    succeeded &= arguments->flags[FLAG_JSON] ? report_as_json(&traces) : report_as_text(&traces);
+    if (arguments->flags[FLAG_HTML])
+        succeeded &= report_as_html(&traces, arguments->flags[FLAG_HTML]);
+    if (arguments->flags[FLAG_JSON])
+        succeeded &= report_as_json(&traces);
+    else if (!arguments->flags[FLAG_HTML])
+        succeeded &= report_as_text(&traces);
     trace_list_clear(&traces);
     return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 const struct command command_report = {
     .name = "report",
-    .usage = "[--json] TRACE...",
+    .usage = "[--json] [--html FILE] TRACE...",
     .purpose = "Say where the memory went: the peak, who held it, and what is still live",
     .run = report,
     .operands = OPERANDS_TRACES,
-    .flags = {[FLAG_JSON] = {"--json", NULL, "Print everything, as JSON"}},
+    .flags = {[FLAG_JSON] = {"--json", NULL, "Print everything, as JSON"},
+              [FLAG_HTML] = {"--html", "FILE", "Write a page of pictures, for a browser"}},
 };

@@ -9,6 +9,9 @@
 bool report_as_text(const struct trace_list *traces);
 bool report_as_json(const struct trace_list *traces);
 
+/* Writes to `path` instead, unless no trace could be read. */
+bool report_as_html(const struct trace_list *traces, const char *path);
+
 /* The part of the text that concerns one memory. */
 void report_lane(const struct recording *recording, struct callers *callers,
                  const struct recorded_lane *lane);

@@ -1,0 +1,248 @@
+/* One page that needs nothing else. The traces reach it only as JSON in a block that isn't run, and
+ * its scripts put names into text nodes, so no name is ever read as markup. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/command.h"
+#include "cli/report/analysis.h"
+#include "cli/report/page.h"
+#include "cli/report/report.h"
+#include "cli/words.h"
+#include "trace/path.h"
+#include "trace/read/array.h"
+#include "trace/summary.h"
+
+/* The traces share the detail, so that a job of many ranks has a page of a few megabytes. */
+#define MOST_DETAIL 1024
+#define LEAST_DETAIL 64
+#define SHARED_DETAIL 8192
+#define MOST_HOLDERS 20
+
+#define FILE_TEXT(name) ".incbin \"cli/report/page/" name "\"\n"
+
+/* The page's own text, around the figures. */
+/* clang-format off */
+__asm__(".pushsection .rodata\n"
+        "page_before:\n"
+        FILE_TEXT("page.html")
+        ".ascii \"<style>\"\n"
+        FILE_TEXT("page.css")
+        ".asciz \"</style><script id=figures type=application/json>\"\n"
+        "page_after:\n"
+        ".ascii \"</script><script>\"\n"
+        FILE_TEXT("common.js")
+        FILE_TEXT("curve.js")
+        FILE_TEXT("map.js")
+        FILE_TEXT("flame.js")
+        FILE_TEXT("page.js")
+        ".asciz \"</script>\\n\"\n"
+        ".popsection");
+/* clang-format on */
+extern const char page_before[] __attribute__((visibility("hidden")));
+extern const char page_after[] __attribute__((visibility("hidden")));
+
+uint32_t page_name(struct page *page, uint32_t site)
+{
+    if (!recording_site(page->recording, site))
+        return 0;
+    page->is_named[site] = true;
+    return site;
+}
+
+static void write_time(struct page *page, const char *key, uint64_t time)
+{
+    json_number(&page->json, key, recording_ns(page->recording, time));
+}
+
+static void write_holders(struct page *page, const char *key, struct holders holders,
+                          const struct recorded_lane *lane, uint64_t time)
+{
+    struct json *json = &page->json;
+
+    json_open(json, key, '{');
+    json_number(json, "bytes", holders.bytes);
+    json_number(json, "blocks", holders.blocks);
+    json_number(json, "count", holders.count);
+    json_open(json, "holders", '[');
+    for (size_t i = 0; i < size_min(holders.count, MOST_HOLDERS); i++) {
+        const struct holder *holder = &holders.items[i];
+
+        json_open(json, NULL, '{');
+        json_number(json, "site", page_name(page, holder->site));
+        json_number(json, "bytes", holder->bytes);
+        json_number(json, "blocks", holder->blocks);
+        json_number(json, "largest", holder->largest);
+        write_time(page, "oldest", holder->oldest);
+        write_time(page, "newest", holder->newest);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+    page_write_flame(page, lane, time);
+    json_close(json, '}');
+    free(holders.items);
+}
+
+static void write_failure(struct page *page, const struct file_failure *failure)
+{
+    struct json *json = &page->json;
+
+    json_open(json, "failure", '{');
+    write_time(page, "time", failure->time);
+    json_number(json, "bytes", failure->size);
+    json_number(json, "site", page_name(page, failure->site));
+    json_number(json, "live", failure->live_bytes);
+    json_number(json, "reserved", failure->reserved_bytes);
+    json_number(json, "largest_free", failure->largest_free);
+    json_number(json, "driver_free", failure->driver_free);
+    json_number_or_null(json, "limit", failure->limit != SIZE_MAX, failure->limit);
+    json_close(json, '}');
+}
+
+static void write_lane(struct page *page, const struct curves *curves,
+                       const struct recorded_lane *lane)
+{
+    const struct file_lane *totals = &lane->totals;
+    struct json *json = &page->json;
+
+    json_open(json, NULL, '{');
+    json_text(json, "name", lane_name(lane->number).text);
+    json_text(json, "memory", word_for_memory(lane->number));
+    json_number(json, "peak_live_bytes", totals->peak_live_bytes);
+    write_time(page, "peak_time", totals->peak_time);
+    json_number(json, "peak_reserved_bytes", totals->peak_reserved_bytes);
+    json_number(json, "live_bytes", totals->live_bytes);
+    json_number(json, "reserved_bytes", totals->reserved_bytes);
+    json_number(json, "allocations", lane_allocations(totals));
+    json_number(json, "allocated_bytes", totals->allocated_bytes);
+    json_number(json, "stalls", totals->stalls);
+    json_number(json, "stall_ns", totals->stall_ns);
+    json_number(json, "failures", totals->failures);
+    json_number(json, "lost_events", lane->lost_events);
+    if (recorded_failure(lane))
+        write_failure(page, recorded_failure(lane));
+    page_write_curve(page, curves, lane);
+    page_write_map(page, lane);
+    write_holders(page, "peak", holders_at_peak(lane), lane, totals->peak_time);
+    write_holders(page, "end", holders_at_end(lane), lane, UINT64_MAX);
+    json_close(json, '}');
+}
+
+static void write_names(struct page *page)
+{
+    struct json *json = &page->json;
+
+    json_open(json, "sites", '[');
+    for (uint32_t site = 1; site < page->recording->site_count; site++) {
+        if (!page->is_named[site])
+            continue;
+        json_open(json, NULL, '{');
+        json_number(json, "site", site);
+        json_text(json, "holder", callers_name(page->callers, site));
+        json_text(json, "frame", callers_name(page->callers, site));
+        json_bool(json, "is_native", page->recording->sites[site].type == SITE_NATIVE);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+static bool write_process(const char *name, struct recording *recording, void *context)
+{
+    const struct file_header *header = &recording->layout.header;
+    struct page *page = context;
+    struct json *json = &page->json;
+    struct curves *curves = curves_open(recording, page->detail);
+
+    page->recording = recording;
+    page->callers = callers_open(recording);
+    page->is_named = array_new(recording->site_count, sizeof(bool));
+
+    json_open(json, NULL, '{');
+    json_text(json, "trace", name);
+    json_text(json, "command", header->command);
+    json_text(json, "hostname", header->host);
+    json_number(json, "pid", (uint32_t)header->pid);
+    json_number_or_null(json, "rank", header->rank >= 0, (uint32_t)header->rank);
+    json_text(json, "state", word_for_ending(recording->ending));
+    write_time(page, "duration", recording->last_time);
+    json_number_or_null(json, "host_threshold", header->host_threshold != UINT64_MAX,
+                        header->host_threshold);
+    json_number(json, "missed_allocations", header->missed_allocations);
+    json_number(json, "missed_bytes", header->missed_bytes);
+    json_bool(json, "is_incomplete", header->is_incomplete);
+    json_text(json, "damage", recording->damage.text);
+    json_open(json, "memories", '[');
+    for (size_t i = 0; i < TRACE_LANES; i++)
+        if (lane_has_news(recording->lanes[i]))
+            write_lane(page, curves, recording->lanes[i]);
+    json_close(json, ']');
+    write_names(page);
+    json_close(json, '}');
+
+    free(page->is_named);
+    callers_close(page->callers);
+    curves_close(curves);
+    return false;
+}
+
+/* `--html a.trace b.trace` is an easy slip, and would cost a trace. */
+static bool is_a_trace(const char *path, const struct trace_list *traces)
+{
+    struct stat page, trace;
+
+    if (stat(path, &page) != 0 || !S_ISREG(page.st_mode))
+        return false;
+    for (size_t i = 0; i < traces->count; i++)
+        if (stat(traces->items[i].path, &trace) == 0 && trace.st_dev == page.st_dev &&
+            trace.st_ino == page.st_ino)
+            return true;
+
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    bool holds_trace = descriptor >= 0 && path_holds_trace(descriptor);
+
+    if (descriptor >= 0)
+        close(descriptor);
+    return holds_trace;
+}
+
+/* As private as the traces, whose command lines and paths it repeats. */
+static bool save(const char *path, const char *figures)
+{
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool is_saved =
+        descriptor >= 0 && dprintf(descriptor, "%s%s%s", page_before, figures, page_after) > 0;
+
+    if (descriptor >= 0 && close(descriptor) != 0)
+        is_saved = false;
+    if (!is_saved)
+        say("%s: can't write the page: %s", path, strerror(errno));
+    return is_saved;
+}
+
+bool report_as_html(const struct trace_list *traces, const char *path)
+{
+    if (is_a_trace(path, traces)) {
+        say("%s is a trace, and was left as it is: --html takes the name of the page", path);
+        return false;
+    }
+
+    char *figures;
+    size_t length, share = SHARED_DETAIL / size_max(traces->count, 1);
+    struct page page = {
+        .json = {.stream = or_exit(open_memstream(&figures, &length)), .is_compact = true},
+        .detail = size_max(LEAST_DETAIL, size_min(share, MOST_DETAIL)),
+    };
+
+    json_open(&page.json, NULL, '[');
+    bool are_whole = traces_visit(traces, write_process, &page);
+    json_close(&page.json, ']');
+    or_exit(fclose(page.json.stream) == 0 ? figures : NULL);
+
+    bool is_saved = page.recording && save(path, figures);
+    free(figures);
+    return are_whole && is_saved;
+}

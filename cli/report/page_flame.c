@@ -1,0 +1,71 @@
+/* The blocks that were live at one time, as a tree of frames. Sites already are one: each knows its
+ * caller, which has a lower index. Only the heaviest frames are kept, and a caller is never lighter
+ * than what it calls. */
+#include <stdlib.h>
+
+#include "cli/report/page.h"
+#include "trace/read/array.h"
+
+#define FRAMES_PER_POINT 2
+
+struct node {
+    uint32_t site, caller;
+    uint64_t bytes, blocks; /* with those of the frames that it calls */
+    uint64_t own_bytes;
+};
+
+static int heaviest_first(const void *first, const void *second)
+{
+    const struct node *a = first, *b = second;
+
+    return a->bytes != b->bytes ? order_of(b->bytes, a->bytes) : order_of(a->site, b->site);
+}
+
+/* By site. Node 0 is the root, whose own bytes are those of unknown callers. */
+static struct node *weigh(const struct recording *recording, const struct recorded_lane *lane,
+                          uint64_t time)
+{
+    struct node *nodes = array_new(recording->site_count + 1, sizeof(*nodes));
+
+    for (const struct file_block *it = lane->blocks; it < lane->blocks + lane->block_count; it++) {
+        if (it->is_chunk || !block_was_live(it, time))
+            continue;
+
+        struct node *node = &nodes[recording_site(recording, it->site) ? it->site : 0];
+
+        node->own_bytes += it->size;
+        node->bytes += it->size;
+        node->blocks++;
+    }
+    for (size_t site = recording->site_count; site-- > 1;) {
+        struct node *node = &nodes[site];
+
+        node->site = (uint32_t)site;
+        node->caller = recording->sites[site].caller;
+        nodes[node->caller].bytes += node->bytes;
+        nodes[node->caller].blocks += node->blocks;
+    }
+    return nodes;
+}
+
+void page_write_flame(struct page *page, const struct recorded_lane *lane, uint64_t time)
+{
+    struct node *nodes = weigh(page->recording, lane, time);
+    size_t count = 1;
+
+    for (size_t site = 1; site < page->recording->site_count; site++)
+        if (nodes[site].bytes)
+            nodes[count++] = nodes[site];
+    array_sort(nodes + 1, count - 1, sizeof(*nodes), heaviest_first);
+
+    json_open(&page->json, "frames", '[');
+    for (size_t i = 0; i < size_min(count, FRAMES_PER_POINT * page->detail); i++) {
+        const struct node *node = &nodes[i];
+        uint64_t fields[] = {node->site, node->caller, node->bytes, node->blocks, node->own_bytes};
+
+        page_name(page, node->site);
+        json_numbers(&page->json, NULL, fields, COUNT_OF(fields));
+    }
+    json_close(&page->json, ']');
+    free(nodes);
+}

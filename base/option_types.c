@@ -167,3 +167,10 @@ const struct option_type option_log_level = {
               {"summary", LOG_SUMMARY},
               {"debug", LOG_DEBUG}},
 };
+
+const struct option_type option_switch = {
+    .forms = "on or off",
+    .field_size = sizeof(unsigned),
+    .parse = parse_choice,
+    .words = {{"on", true}, {"off", false}},
+};

@@ -43,6 +43,8 @@ const struct option_entry option_table[] = {
      "Size of the trace's ring; full keeps every event"},
     {"GPUPOOL_TRACE_HOST", "64K", &option_trace_host, FIELD(trace_host),
      "Smallest host block recorded while tracing to a file"},
+    {"GPUPOOL_TRACE_OOM", "on", &option_switch, FIELD(trace_oom),
+     "Whether a device out-of-memory saves a trace that has no file to the temporary directory"},
     {"GPUPOOL_STACKS", "auto", &option_stacks, FIELD(stacks),
      "What the trace records of who allocated each block"},
     {"GPUPOOL_LOG", "warn", &option_log_level, FIELD(log), "What is written to standard error"},

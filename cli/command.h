@@ -37,6 +37,7 @@ struct command {
 };
 
 extern const struct command command_run, command_env, command_dump, command_report, command_doctor;
+extern const struct command command_save;
 
 /* Reads the words after the command's name, and reorders them. Exits after --help or a mistake. */
 struct arguments arguments_parse(const struct command *command, char **words);

@@ -43,8 +43,10 @@ const char *word_for_source(enum trace_source source)
 
 const char *word_for_ending(enum ending ending)
 {
-    static const char *const words[] = {
-        [ENDING_EXITED] = "exited", [ENDING_RUNNING] = "running", [ENDING_KILLED] = "killed"};
+    static const char *const words[] = {[ENDING_EXITED] = "exited",
+                                        [ENDING_RUNNING] = "running",
+                                        [ENDING_KILLED] = "killed",
+                                        [ENDING_SAVED] = "saved"};
 
     return WORD_AT(words, ending);
 }

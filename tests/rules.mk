@@ -21,6 +21,7 @@ RUNTIME_CLIENTS := $(BUILD)/tests/apps/runtime-shared $(BUILD)/tests/apps/runtim
 CPYTHON_TESTS = libpython$$($(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')-testsuite
 
 check-apps: check-tools $(PYTHON) all sim $(RUNTIME_CLIENTS)
+	-@command -v mpirun.openmpi >/dev/null || scripts/system-packages.sh openmpi-bin
 	-@$(PYTHON) -c 'import test.test_dict' 2>/dev/null || scripts/system-packages.sh $(CPYTHON_TESTS)
 	BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST_FLAGS)
 
@@ -32,3 +33,8 @@ RUNTIME_static = $(CUDA_LIB)/libcudart_static.a -ldl -lrt
 $(RUNTIME_CLIENTS): $(BUILD)/tests/apps/runtime-%: $(BUILD)/debug/tests/apps/runtime_client.o
 	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) -o $@ $< $(RUNTIME_$*)
+
+check-apps: $(BUILD)/tests/apps/victim
+$(BUILD)/tests/apps/victim: $(BUILD)/debug/tests/apps/victim.o $(BUILD)/sim/libcuda.so.1
+	@mkdir -p $(@D)
+	$(COMPILE) $(LDFLAGS) -o $@ $^

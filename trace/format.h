@@ -35,7 +35,8 @@ struct file_header {
     uint64_t host_threshold; /* the smallest host block recorded; UINT64_MAX for none */
     int32_t pid, rank;       /* the rank is -1 outside a distributed job */
     uint32_t is_incomplete;  /* some records other than events found no room in the file */
-    uint32_t unused[9];
+    uint32_t is_saved;       /* a copy, made while the process ran */
+    uint32_t unused[8];
     char host[128];
     char command[768];
 };

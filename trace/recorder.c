@@ -6,12 +6,14 @@
 #include "trace/recorder.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/options.h"
 #include "base/size.h"
+#include "trace/autosave.h"
 #include "trace/lane.h"
 #include "trace/sites.h"
 #include "trace/summary.h"
@@ -20,6 +22,7 @@
 #define HOST_BYTES_WORTH_A_FILE (16 * MIB)
 
 static struct store store;
+static struct autosave autosave;
 static struct sites sites;
 static struct lane lanes[TRACE_LANES];
 static struct lane *const host = &lanes[TRACE_HOST_LANE];
@@ -200,6 +203,30 @@ void trace_fail(int lane, struct trace_stream *stream, const struct trace_failur
         lane_fail(&lanes[lane], occasion(stream, site), failure);
 }
 
+const char *trace_keep_failure(int lane, bool is_retry)
+{
+    const struct file_lane *totals = load_acquire(&lanes[lane].totals);
+    int saved_errno = errno, cancel_state;
+
+    if (!totals)
+        return NULL;
+    if (store.path[0])
+        return store.path;
+    if (!process_options()->trace_oom)
+        return NULL;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    bool is_saved = autosave_failure(&autosave, &store, totals, is_retry);
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+    return is_saved ? autosave.path : NULL;
+}
+
+void trace_settle_failures(bool is_wanted)
+{
+    autosave_finish(&autosave, &store, is_wanted);
+}
+
 void trace_missed(size_t size)
 {
     if (!load_acquire(&is_published) && !under_host_lock(publish))
@@ -263,6 +290,7 @@ void trace_after_fork_in_child(void)
 {
     if (store.mappings || has_streams || lock_is_held(&host_lock)) {
         store_abandon(&store);
+        memset(&autosave, 0, sizeof(autosave));
         memset(&sites, 0, sizeof(sites));
         memset(lanes, 0, sizeof(lanes));
     }

@@ -83,6 +83,14 @@ struct trace_failure {
 void trace_fail(int lane, struct trace_stream *stream, const struct trace_failure *failure,
                 uint32_t site);
 
+/* Sees that the lane's latest failure outlives the process, and returns the file that has it; or
+ * NULL. For a trace in memory that means a copy, as in trace/autosave.h, so no device's lock may be
+ * held. The caller serialises this and the next. */
+const char *trace_keep_failure(int lane, bool is_retry);
+
+/* At exit: brings that copy up to date, or removes it. */
+void trace_settle_failures(bool is_wanted);
+
 /* A runtime allocation succeeded without reaching a driver hook. Needs no serialising. */
 void trace_missed(size_t size);
 

@@ -51,8 +51,7 @@ static void leave(struct store *store, struct caller_state state)
     errno = state.error;
 }
 
-/* strerror may call malloc. */
-static const char *cause_of(int error)
+const char *store_cause_of(int error)
 {
     static const char *const causes[] = {
         [EACCES] = "permission denied",
@@ -92,7 +91,7 @@ static void read_clocks(uint64_t *ticks, uint64_t *ns)
 
 void store_calibrate(struct store *store)
 {
-    uint64_t ticks, ns;
+    uint64_t ticks = 0, ns = 0;
 
     read_clocks(&ticks, &ns);
     if (ticks > store->start_ticks) {
@@ -273,7 +272,7 @@ void store_publish(struct store *store, const char *pattern, const char *directo
     if (*pattern && !(path_expand(store->path, pattern, directory, store->header) &&
                       move_to_file(store, path_claim(store->path))))
         message(LOG_WARN, "can't write the trace to %.512s: %s; keeping it in memory", store->path,
-                cause_of(errno));
+                store_cause_of(errno));
     if (!store->has_file) {
         store->path[0] = '\0';
         if (move_to_file(store, memfd_create(TRACE_MEMFD_NAME, MFD_CLOEXEC)))
@@ -293,7 +292,7 @@ static void *map_next(struct store *store, size_t size)
     void *memory = is_ready ? map_file(store, NULL, size, offset) : NULL;
     if (!memory && store->path[0])
         warn_once("the trace %.512s can't grow: %s; it will hold less", store->path,
-                  cause_of(errno));
+                  store_cause_of(errno));
     return remember(store, memory, size, offset);
 }
 
@@ -313,6 +312,23 @@ void *store_add(struct store *store, struct file_segment shape)
     }
     leave(store, state);
     return segment ? segment + 1 : NULL;
+}
+
+int store_descriptor(const struct store *store)
+{
+    if (store->has_file && is_our_file(store, store->descriptor))
+        return store->descriptor;
+    errno = EBADF;
+    return -1;
+}
+
+size_t store_offset_of(const struct store *store, const void *record)
+{
+    const struct mapping *mapping = load_acquire(&store->mappings);
+
+    while ((uintptr_t)record - (uintptr_t)mapping->memory >= mapping->size)
+        mapping = mapping->older;
+    return mapping->offset + ((uintptr_t)record - (uintptr_t)mapping->memory);
 }
 
 void store_prefault(void *records, size_t size)

@@ -38,6 +38,15 @@ void store_publish(struct store *store, const char *pattern, const char *directo
  * NULL. If the file can't grow, there are no more pages, and other records get private memory. */
 void *store_add(struct store *store, struct file_segment shape);
 
+/* For a published store that has no path: its descriptor, or -1 with errno set. Needs no lock. */
+int store_descriptor(const struct store *store);
+
+/* Where a record from store_add is in the file. Needs no lock. */
+size_t store_offset_of(const struct store *store, const void *record);
+
+/* As strerror, which may call malloc. */
+const char *store_cause_of(int error);
+
 /* Says that these records are about to be written: one call costs less than a fault a page. */
 void store_prefault(void *records, size_t size);
 

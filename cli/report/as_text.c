@@ -88,6 +88,7 @@ static void print_heading(struct recording *recording)
     static const char *const endings[] = {
         [ENDING_EXITED] = "exited after",
         [ENDING_RUNNING] = "still running; last event at",
+        [ENDING_SAVED] = "saved while it ran; last event at",
         [ENDING_KILLED] = "killed, or left without calling exit; last event at",
     };
     struct file_header *header = &recording->layout.header;

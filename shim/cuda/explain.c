@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/size.h"
+#include "trace/recorder.h"
 
 /* So many messages at once, and then one for each interval. */
 #define BURST 3
@@ -19,6 +20,7 @@ struct failure {
     int device;
     struct request request;
     struct shortage shortage;
+    const char *trace; /* the file that records it, or NULL */
 };
 
 static struct history {
@@ -27,6 +29,7 @@ static struct history {
     struct failure last;
     size_t last_said_size;
     bool is_last_unsaid;
+    bool has_named_trace;
 } history;
 
 struct line {
@@ -94,8 +97,6 @@ static void advise(struct line *line, const struct request *request,
     if (request->origin.role == ORIGIN_CACHE && request->kind == MEMORY_SYNC)
         add(line, "; these are segments of PyTorch's cache, and `gpupool run --tensors` pools its "
                   "tensors");
-    if (!process_options()->trace[0])
-        add(line, "; GPUPOOL_TRACE=FILE records who holds what");
 }
 
 static void say(const struct failure *failure)
@@ -116,6 +117,8 @@ static void say(const struct failure *failure)
         add(&holders, "%s%.100s %s in %zu block%s", holders.length ? ", " : "", holder->library,
             size_format(holder->bytes).text, holder->blocks, holder->blocks == 1 ? "" : "s");
     advise(&advice, request, shortage);
+    if (!failure->trace && !process_options()->trace[0])
+        add(&advice, "; GPUPOOL_TRACE=FILE records who holds what");
 
     message(LOG_WARN, "out of memory on device %d: %s asked for %s, by %s", failure->device,
             request->origin.library, size_format(request->size).text, call_for(request->kind));
@@ -127,13 +130,23 @@ static void say(const struct failure *failure)
             size_format(shortage->driver_free).text, size_format(shortage->total).text);
     message(LOG_WARN, "  held by: %s", holders.length ? holders.text : "nothing in this process");
     message(LOG_WARN, "  to change: %s", advice.text);
+    if (failure->trace) {
+        message(LOG_WARN, "  to see more: gpupool report %s", failure->trace);
+        history.has_named_trace = true;
+    }
+}
+
+static bool is_unchanged(const struct failure *failure, const struct failure *last)
+{
+    return last->request.size && last->device == failure->device &&
+           last->shortage.allocations == failure->shortage.allocations;
 }
 
 /* A retry, or the next step of a search downwards. */
 static bool continues(const struct failure *failure, const struct failure *last)
 {
-    return last->request.size >= failure->request.size && last->device == failure->device &&
-           last->shortage.allocations == failure->shortage.allocations && !last->shortage.is_probe;
+    return last->request.size >= failure->request.size && is_unchanged(failure, last) &&
+           !last->shortage.is_probe;
 }
 
 static bool can_afford_message(void)
@@ -148,9 +161,12 @@ static bool can_afford_message(void)
 
 void explain_shortage(int device, const struct shortage *shortage)
 {
-    struct failure failure = {device, *shortage->request, *shortage};
+    struct failure failure = {device, *shortage->request, *shortage, NULL};
 
     lock_acquire(&history.lock);
+    if (device != PINNED_DEVICE)
+        failure.trace = trace_keep_failure(device, is_unchanged(&failure, &history.last));
+
     bool is_said =
         !shortage->is_probe && !continues(&failure, &history.last) && can_afford_message();
     if (is_said) {
@@ -172,6 +188,7 @@ void explain_at_exit(void)
         devices_count_allocations(history.last.device) == history.last.shortage.allocations)
         say(&history.last);
     history.is_last_unsaid = false;
+    trace_settle_failures(history.has_named_trace);
     lock_release(&history.lock);
 }
 

@@ -7,7 +7,8 @@
 
 void explain_shortage(int device, const struct shortage *shortage);
 
-/* Explains a failure that went unsaid, if no allocation has succeeded since. */
+/* Explains a failure that went unsaid, if no allocation has succeeded since. Removes a saved trace
+ * that no message has named: its failures were all on purpose. */
 void explain_at_exit(void);
 
 void explain_after_fork_in_child(void);

@@ -51,6 +51,7 @@ def run(tmp_path):
     def run(*command, simulator=False, env=None, status=0, **options):
         variables = {k: v for k, v in os.environ.items() if not k.startswith(NOT_INHERITED)}
         if simulator:
+            variables["TMPDIR"] = tmp_path
             variables["LD_LIBRARY_PATH"] = built("sim/libcuda.so.1").parent
         variables = {k: str(v) for k, v in (variables | (env or {})).items()}
         options = {"cwd": tmp_path, "text": True, "timeout": TIMEOUT_SECONDS} | options

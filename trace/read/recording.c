@@ -115,7 +115,9 @@ struct recording *recording_open(int descriptor, struct problem *refusal)
         header->ns_per_tick = 1;
     }
     if (!header->exit_time)
-        recording->ending = is_running ? ENDING_RUNNING : ENDING_KILLED;
+        recording->ending = is_running         ? ENDING_RUNNING
+                            : header->is_saved ? ENDING_SAVED
+                                               : ENDING_KILLED;
     recording->last_time = header->exit_time;
 
     for (size_t i = 0; i < recording->layout.extent_count; i++) {

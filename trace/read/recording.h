@@ -15,6 +15,7 @@ enum ending {
     ENDING_EXITED,
     ENDING_RUNNING,
     ENDING_KILLED, /* or it left by _exit or exec, which look the same */
+    ENDING_SAVED,  /* a copy, made while it ran */
 };
 
 struct recorded_lane {

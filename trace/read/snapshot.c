@@ -23,7 +23,7 @@ static bool write_at(int descriptor, const char *bytes, size_t size, uint64_t of
 
 static bool copy_range(int from, int to, uint64_t start, uint64_t end)
 {
-    char buffer[64 * KIB];
+    char buffer[16 * KIB];
     bool has_more = true;
 
     for (uint64_t at = start; at < end && has_more; at += sizeof(buffer)) {
@@ -36,22 +36,18 @@ static bool copy_range(int from, int to, uint64_t start, uint64_t end)
     return true;
 }
 
-static bool copy_streams(int from, int to)
+static bool copy_streams(int from, int to, const struct file_header *header)
 {
-    struct problem ignored = {""};
-    struct layout layout;
-    bool succeeded = true;
+    struct file_segment segment;
 
-    layout_read(&layout, to, &ignored);
-    for (size_t i = 0; i < layout.extent_count && succeeded; i++) {
-        const struct extent *extent = &layout.extents[i];
-
-        if (extent->table == TABLE_STREAMS)
-            succeeded = copy_range(from, to, extent->offset,
-                                   extent->offset + extent->count * extent->record_size);
+    for (uint64_t at = header->first_segment; at < header->size; at += segment.size) {
+        if (!read_at(to, &segment, sizeof(segment), at) || segment.size < sizeof(segment) ||
+            segment.size > header->size - at)
+            break;
+        if (segment.table == TABLE_STREAMS && !copy_range(from, to, at, at + segment.size))
+            return false;
     }
-    layout_clear(&layout);
-    return succeeded;
+    return true;
 }
 
 bool snapshot_copy(int from, int to)
@@ -66,5 +62,14 @@ bool snapshot_copy(int from, int to)
             return false;
         copied = header.size;
     }
-    return write_at(to, (const char *)&header, sizeof(header), 0) && copy_streams(from, to);
+    return write_at(to, (const char *)&header, sizeof(header), 0) &&
+           copy_streams(from, to, &header);
+}
+
+bool snapshot_mark_saved(int copy)
+{
+    const uint32_t is_saved = true;
+
+    return write_at(copy, (const char *)&is_saved, sizeof(is_saved),
+                    offsetof(struct file_header, is_saved));
 }

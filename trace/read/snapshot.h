@@ -1,4 +1,5 @@
-/* A still copy of a trace that is being written. The writer never waits for it. */
+/* A still copy of a trace that is being written. The writer never waits for it. The library makes
+ * them too, so this allocates nothing and takes little stack. */
 #ifndef TRACE_READ_SNAPSHOT_H
 #define TRACE_READ_SNAPSHOT_H
 
@@ -7,5 +8,8 @@
 /* Copies the trace `from` to the empty file `to`, where it reads as if its writer had been killed.
  * Returns false, with errno set, if that can't be written. */
 bool snapshot_copy(int from, int to);
+
+/* Makes the copy say that its writer was still running. */
+bool snapshot_mark_saved(int copy);
 
 #endif

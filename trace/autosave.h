@@ -1,0 +1,32 @@
+/* A copy of a trace that has no file, kept up to date as the process runs out of device memory.
+ *
+ * Programs fail on purpose, some of them thousands of times, and any failure may be the last thing
+ * that the process does. So each one is written into the copy at once, which takes microseconds.
+ * The rest of the trace is copied again only if it has changed, and within a budget of time.
+ *
+ * The user serialises all calls. The writers of the store never wait. All zeroes is ready. */
+#ifndef TRACE_AUTOSAVE_H
+#define TRACE_AUTOSAVE_H
+
+#include <sys/stat.h>
+
+#include "trace/store.h"
+
+struct autosave {
+    char path[PATH_MAX]; /* empty until there is a copy */
+    struct stat status;  /* of the copy, which anybody may remove */
+    uint64_t paid_until;
+    bool is_stale;   /* it has the latest failure, but not what led to it */
+    bool has_failed; /* the last try at copying did */
+};
+
+/* Brings the copy up to the latest failure in `totals`, a lane of `store`. `is_retry` says that
+ * nothing has been allocated since the one before. False, after one warning, if there is no copy.
+ */
+bool autosave_failure(struct autosave *save, struct store *store, const struct file_lane *totals,
+                      bool is_retry);
+
+/* At exit: catches up with the store, or removes a copy that isn't wanted. */
+void autosave_finish(struct autosave *save, struct store *store, bool is_wanted);
+
+#endif

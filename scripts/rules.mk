@@ -21,9 +21,9 @@ $(BUILD)/cuda/fetched.mk: scripts/requirements/cuda.txt \
 	@touch $@
 
 # python-SET installs scripts/requirements/SET.txt, unless the user has chosen a Python.
-.PHONY: $(PYTHON) python-check python-demo python-lint
+.PHONY: $(PYTHON) python-check python-demo python-lint python-bench
 $(PYTHON): python-check
-python-check python-demo python-lint: python-%:
+python-check python-demo python-lint python-bench: python-%:
 ifeq ($(PYTHON),$(VENV)/bin/python)
 	@scripts/python-packages.sh $(VENV) $*
 

@@ -3,7 +3,7 @@
 .PHONY: check check-tools check-apps bench
 check: check-tools check-unit check-sim check-host check-device check-apps
 
-bench: bench-device bench-host
+bench: bench-device bench-host bench-trace
 
 # First in `check`, so that a user who must install these by hand is told of them all at once.
 check-tools:

@@ -121,8 +121,8 @@ def test_a_copy_that_was_removed_is_made_again(fail, report):
 def test_a_probe_that_no_message_mentions_leaves_nothing(fail):
     body = """
 free, total = ctypes.c_size_t(), ctypes.c_size_t()
-assert cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
-assert take(1) and not take(free.value >> 20) and len(os.listdir()) == 1 and take(1)
+assert take(1) and cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
+assert not take(free.value >> 20) and len(os.listdir()) == 1 and take(1)
 """
     assert fail(body) == ("", [])
 

@@ -17,12 +17,14 @@ $(call objects,debug,tests/unit) $(BUILD)/tests/unit: | unit-tools
 
 RUNTIME_CLIENTS := $(BUILD)/tests/apps/runtime-shared $(BUILD)/tests/apps/runtime-static
 
-# Debian ships CPython's regression tests apart. Where they can't be had, their test is skipped.
+# Debian ships CPython's regression tests apart. Where they or a browser can't be had, the tests
+# that need them are skipped.
 CPYTHON_TESTS = libpython$$($(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')-testsuite
 
 check-apps: check-tools $(PYTHON) all sim $(RUNTIME_CLIENTS)
 	-@command -v mpirun.openmpi >/dev/null || scripts/system-packages.sh openmpi-bin
 	-@$(PYTHON) -c 'import test.test_dict' 2>/dev/null || scripts/system-packages.sh $(CPYTHON_TESTS)
+	-@command -v chromium >/dev/null || scripts/system-packages.sh chromium fonts-dejavu-core
 	BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST_FLAGS)
 
 # NVIDIA's own runtime. An RPATH, unlike a RUNPATH, wins over the simulator's LD_LIBRARY_PATH.

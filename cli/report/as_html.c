@@ -140,11 +140,13 @@ static void write_names(struct page *page)
     for (uint32_t site = 1; site < page->recording->site_count; site++) {
         if (!page->is_named[site])
             continue;
+
+        const struct frame *frame = callers_frame(page->callers, site);
         json_open(json, NULL, '{');
         json_number(json, "site", site);
         json_text(json, "holder", callers_name(page->callers, site));
-        json_text(json, "frame", callers_name(page->callers, site));
-        json_bool(json, "is_native", page->recording->sites[site].type == SITE_NATIVE);
+        json_text(json, "frame", frame->name);
+        json_bool(json, "is_native", !frame->is_python);
         json_close(json, '}');
     }
     json_close(json, ']');

@@ -1,0 +1,260 @@
+"""`gpupool report --html`, opened in a real browser."""
+
+import json
+import shutil
+import stat
+import sys
+
+import pytest
+from browser import Browser
+
+MIB = 1 << 20
+
+CLIENT = """
+import ctypes, random, sys, time
+cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+assert cuda.cuCtxSetCurrent(context) == 0
+
+def stream():
+    assert cuda.cuStreamCreate(ctypes.byref(made := ctypes.c_void_p()), 1) == 0
+    return made
+
+def allocate(size, on=None):
+    block, size = ctypes.c_void_p(), ctypes.c_size_t(size)
+    call = cuda.cuMemAllocAsync if on else cuda.cuMemAlloc_v2
+    return None if call(ctypes.byref(block), size, on) else block
+
+def free(block, on=None):
+    assert (cuda.cuMemFreeAsync if on else cuda.cuMemFree_v2)(block, on) == 0
+
+exec(sys.argv[1])
+"""
+
+# Nine streams, whose blocks are freed on any of them, and one brief spike.
+STREAMS = """
+random.seed(1)
+streams, live = [stream() for _ in range(9)], [allocate(40 << 20)]
+for step in range(6000):
+    live.append(allocate(random.randrange(1, 1 << 20), random.choice(streams)))
+    if step % 20:
+        free(live.pop(random.randrange(1, len(live))), random.choice(streams))
+    if step == 5990:
+        free(allocate(300 << 20, streams[0]), streams[0])
+time.sleep(0.05)
+"""
+
+STEPS = "stepsOf(processes[0].memories[0], processes[0].duration)"
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    if not (program := shutil.which("chromium")):
+        pytest.skip("chromium is not installed, and `make check-apps` could not install it")
+    browser = Browser(program, tmp_path_factory.mktemp("profile"))
+    yield browser
+    browser.close()
+
+
+@pytest.fixture
+def sample(root):
+    return root / "tests/samples/version-1.trace"
+
+
+@pytest.fixture
+def page(tmp_path):
+    return tmp_path / "page.html"
+
+
+@pytest.fixture
+def show(browser, gpupool, page):
+    """show(*traces) opens their page, which must then neither complain nor fetch anything."""
+
+    def show(*traces, status=0):
+        assert gpupool("report", *traces, "--html", page, status=status).stdout == ""
+        browser.open(page)
+        return browser
+
+    yield show
+    browser.evaluate("0")
+    assert browser.complaints() == []
+    assert browser.requests() == [page.as_uri()]
+
+
+@pytest.fixture
+def record(preloaded, tmp_path):
+    def record(script, name="job.trace", **settings):
+        variables = {"GPUPOOL_TRACE_HOST": "off"} | settings
+        command = sys.executable, "-S", "-c", CLIENT, script
+        preloaded(*command, trace=tmp_path / name, simulator=True, env=variables)
+        return tmp_path / name
+
+    return record
+
+
+def assert_shows(browser, memory):
+    """The summary and the tables are those of the JSON, and the pictures add up to them."""
+    figures = dict(browser.each("[data-key]", "[it.dataset.key, Number(it.dataset.value)]"))
+    assert len(figures) >= 4
+    assert figures == {key: memory[key] for key in figures}
+    for moment in ("peak", "end"):
+        held = memory[f"held_at_{moment}"][:20]
+        assert browser.each(f"#{moment} [data-bytes]", "Number(it.dataset.bytes)") == [
+            holder["bytes"] for holder in held
+        ]
+        assert browser.each(f"#{moment} td .name") == [
+            holder["caller"] or "an unknown caller" for holder in held
+        ]
+
+
+def assert_pictures_add_up(browser, memory):
+    drawn = browser.evaluate("processes[0].memories[0]")
+    peak, steps = memory["peak_live_bytes"], browser.evaluate(STEPS)
+    assert max(step["live"] for step in steps) == peak
+    assert max(step["reserved"] for step in steps) == memory["peak_reserved_bytes"]
+    assert drawn["peak"]["frames"][0][2] == peak
+    assert drawn["end"]["frames"][0][2] == memory["live_bytes"]
+
+    regions = drawn["map"]["regions"]
+    assert sum(region["size"] for region in regions) == memory["reserved_at_peak_bytes"]
+    assert sum(piece[2] for region in regions for piece in region["pieces"]) == peak
+    for region in regions:
+        edges = [edge for at, extent, *_ in region["pieces"] for edge in (at, at + extent)]
+        assert [*edges, region["size"]] == sorted([*edges, region["size"]])
+
+
+def test_each_memory_has_the_figures_of_the_json(show, report, sample):
+    browser, memories = show(sample), report(sample)["processes"][0]["memories"]
+    assert len(browser.each("nav button")) == len(memories) == 4
+    assert browser.each(".figure b")[:4] == ["1012 MiB", "1.00 GiB", "912 MiB", "501"]
+    assert "200 MiB was refused at 912 ms" in browser.each(".failure")[0]
+    assert_pictures_add_up(browser, memories[0])
+    for index, memory in enumerate(memories):
+        browser.click("nav button", index)
+        assert_shows(browser, memory)
+
+
+def test_flame_graph_has_tips_and_zooms(show, sample):
+    browser = show(sample)
+    widths = "[it.textContent, it.offsetWidth / it.parentNode.offsetWidth]"
+    before = dict(browser.each("#peak .frame", widths))
+    caller = "main (train.py:80) · 500 MiB"
+    assert before[caller] == pytest.approx(500 / 1012, abs=0.01)
+    assert browser.tip("#peak .frame", list(before).index(caller)) == [
+        "main (train.py:80)",
+        "500 MiB in 101 blocks, 49% of all",
+    ]
+    browser.click("#peak .frame", list(before).index(caller))
+    assert dict(browser.each("#peak .frame", widths)) == {
+        "all · 1012 MiB": 1,
+        caller: 1,
+        "remember (train.py:57) · 400 MiB": pytest.approx(0.8, abs=0.01),
+        "step (train.py:41) · 100 MiB": pytest.approx(0.2, abs=0.01),
+    }
+    browser.click("#peak header button")
+    assert dict(browser.each("#peak .frame", widths)) == before
+
+
+def test_map_and_curve_have_tips_and_zoom(show, sample):
+    browser = show(sample)
+    assert browser.tip("#map .gap")[0] == "12.0 MiB idle"
+    assert browser.tip("#map .piece")[:2] == ["step (train.py:41)", "100 MiB"]
+    browser.click("#map .piece")
+    assert browser.each("#map p")[0].startswith("Chunk of 512 MiB at 0x")
+
+    assert browser.tip("#curve svg")[1].endswith("live; 1.00 GiB reserved")
+    assert "100 ms" in browser.each("#curve text")
+    browser.mouse("Pressed", "#curve svg", across=0.5)
+    browser.mouse("Released", "#curve svg", across=0.7)
+    assert {"100 ms", "500 ms"} & set(browser.each("#curve text")) == {"500 ms"}
+
+
+@pytest.mark.parametrize("ring", ["full", "256K"])
+def test_curve_keeps_a_spike_and_each_streams_share(show, record, report, ring):
+    trace = record(STREAMS, GPUPOOL_TRACE_SIZE=ring)
+    browser, memory = show(trace), report(trace)["processes"][0]["memories"][0]
+    assert (memory["lost_events"] > 0) == (ring != "full")
+    assert ("The ring overwrote" in browser.each("#curve .hint")[0]) == (ring != "full")
+    assert_shows(browser, memory)
+    assert_pictures_add_up(browser, memory)
+
+    steps, live = browser.evaluate(STEPS), [stream["live_bytes"] for stream in memory["streams"]]
+    assert steps[-1]["bands"] == [0, *live[:6], sum(live[6:])]
+    assert max(step["bands"][1] for step in steps if len(step["bands"]) > 1) > 300 * MIB
+
+
+def test_a_million_blocks_make_a_small_page(show, record, report, page):
+    trace = record("for _ in range(1_000_000): allocate(200)")
+    browser, memory = show(trace), report(trace)["processes"][0]["memories"][0]
+    assert "in 1,000,000 blocks" in browser.each(".figure")[0]
+    assert_pictures_add_up(browser, memory)
+    assert page.stat().st_size < MIB
+
+
+def test_the_process_that_failed_comes_first(show, record, report):
+    traces = [
+        record("allocate(90 << 20)", "0.trace", RANK=0),
+        record("allocate(5 << 20); allocate(1 << 50)", "1.trace", RANK=1),
+        record("allocate(7 << 20)", "2.trace", RANK=2),
+    ]
+    browser = show(*traces)
+    assert browser.each("#processes button", "it.ariaPressed") == ["false", "true", "false"]
+    for index, trace in enumerate(traces):
+        browser.click("#processes button", index)
+        assert_shows(browser, report(trace)["processes"][0]["memories"][0])
+        assert len(browser.each(".failure")) == (index == 1)
+
+
+def test_names_stay_text(show, sample, tmp_path):
+    command = "</script><img src=x onerror=console.error(1)><!--<script>\"'\\&amp;${`\u2028"
+    function, file = "</script><img>", "<!--<script>\\"
+    data = bytearray(sample.read_bytes())
+    data[256:1024] = (command.encode() + b"\xff\x1b").ljust(768, b"\0")
+    for old, new in (("remember", function), ("train.py", file)):
+        data = data.replace(old.encode().ljust(16, b"\0"), new.encode().ljust(16, b"\0"))
+    trace = tmp_path / "<img src=y>.trace"
+    trace.write_bytes(data)
+
+    browser, name = show(trace, trace), f"{function} ({file}:57)"
+    assert browser.each("h1") == [command + "??"]
+    assert name in browser.each("#peak td .name")
+    assert browser.tip("#end .frame", 3)[0] == name
+    assert browser.each("img") == []
+    assert len(browser.each("script")) == 2
+
+
+def test_a_trace_with_nothing_in_it(show, sample, tmp_path):
+    data = sample.read_bytes()
+    first_segment = data[12:16]
+    header = data[:16] + first_segment + bytes(4) + data[24:]
+    (tmp_path / "empty.trace").write_bytes(header[: int.from_bytes(first_segment, "little")])
+    assert show("empty.trace").each("h2") == ["Nothing was recorded"]
+
+
+@pytest.mark.parametrize("kept", [0.2, 0.6, 0.9])
+def test_a_truncated_trace_says_so(show, sample, tmp_path, kept):
+    data = sample.read_bytes()
+    (tmp_path / "cut.trace").write_bytes(data[: int(kept * len(data))])
+    assert "The trace is damaged" in show("cut.trace", status=1).each("p.alarm")[0]
+
+
+def test_the_page_is_private_and_can_come_with_the_json(gpupool, report, sample, page):
+    assert json.loads(gpupool("report", "--json", "--html", page, sample).stdout) == report(sample)
+    assert stat.S_IMODE(page.stat().st_mode) == 0o600
+
+
+def test_a_mistake_costs_no_file(gpupool, sample, page, tmp_path):
+    precious = tmp_path / "precious.trace"
+    shutil.copy(sample, precious)
+    assert "is a trace" in gpupool("report", "--html", precious, sample, status=1).stderr
+    assert precious.read_bytes() == sample.read_bytes()
+
+    page.write_text("an earlier page")
+    gpupool("report", "--html", page, "missing.trace", status=1)
+    assert page.read_text() == "an earlier page"
+
+
+@pytest.mark.parametrize(("path", "cause"), [("no/page", "No such"), ("/dev/full", "No space")])
+def test_an_unwritable_page_is_an_error(gpupool, sample, path, cause):
+    said = gpupool("report", "--html", path, sample, status=1).stderr
+    assert f"{path}: can't write the page: {cause}" in said

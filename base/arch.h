@@ -17,6 +17,13 @@
 /* The kernel maps nothing above this many bits unless it is asked to. */
 #define ARCH_ADDRESS_BITS 48
 
+/* DWARF's numbers for the frame pointer, the stack pointer and the return address. */
+enum {
+    ARCH_DWARF_BASE = 6,
+    ARCH_DWARF_STACK = 7,
+    ARCH_DWARF_RETURN = 16
+};
+
 /* The symbol version under which every glibc for this processor exports dlsym. */
 #define ARCH_DLSYM_VERSION "GLIBC_2.2.5"
 

@@ -152,10 +152,13 @@ const struct option_type option_trace_host = {
 };
 
 const struct option_type option_stacks = {
-    .forms = "auto, off or caller",
+    .forms = "auto, off, caller or full",
     .field_size = sizeof(enum stacks),
     .parse = parse_choice,
-    .words = {{"auto", STACKS_AUTO}, {"off", STACKS_OFF}, {"caller", STACKS_CALLER}},
+    .words = {{"auto", STACKS_AUTO},
+              {"off", STACKS_OFF},
+              {"caller", STACKS_CALLER},
+              {"full", STACKS_FULL}},
 };
 
 const struct option_type option_log_level = {

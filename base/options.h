@@ -46,6 +46,7 @@ enum stacks {
     STACKS_AUTO,
     STACKS_OFF,
     STACKS_CALLER,
+    STACKS_FULL,
 };
 
 struct options {

@@ -87,11 +87,14 @@ static void describe_native(struct frame *frame, const char *path, const char *b
 {
     /* A call may be the last instruction of its function, so the byte before is looked up. */
     char *function = *path ? symbols_function_at(path, build_id, frame->position - 1) : NULL;
+    char *file =
+        function ? symbols_line_at(path, build_id, frame->position - 1, &frame->line) : NULL;
 
     frame->function = printable(function);
-    frame->file = printable(NULL);
+    frame->file = printable(file);
     frame->library = printable(path);
     free(function);
+    free(file);
 }
 
 /* A damaged file could make a loop. */

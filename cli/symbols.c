@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "cli/lines.h"
 #include "trace/build_id.h"
 #include "trace/read/array.h"
 #include "trace/read/layout.h"
@@ -27,6 +28,8 @@ struct object {
     struct build_id build_id;
     struct function *functions; /* by start */
     size_t function_count;
+    bool has_unread_lines;
+    FILE *lines;
 };
 
 struct elf_file {
@@ -90,6 +93,20 @@ static struct elf_file open_regular(const char *path)
                              (uint64_t)status.st_size};
 }
 
+static bool has_lines(const struct elf_file *file, const Elf64_Shdr *sections, size_t count,
+                      size_t names)
+{
+    static const char wanted[] = ".debug_line";
+    char name[sizeof(wanted)];
+
+    for (size_t i = 0; i < count && names < count; i++)
+        if (read_at(file->descriptor, name, sizeof(name),
+                    sections[names].sh_offset + sections[i].sh_name) &&
+            memcmp(name, wanted, sizeof(name)) == 0)
+            return true;
+    return false;
+}
+
 static void read_object(struct object *object, const struct elf_file *file)
 {
     Elf64_Ehdr header;
@@ -99,14 +116,16 @@ static void read_object(struct object *object, const struct elf_file *file)
         return;
 
     Elf64_Shdr *sections = read_part(file, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
-    if (sections)
+    if (sections) {
         read_sections(object, file, sections, header.e_shnum);
+        object->has_unread_lines = has_lines(file, sections, header.e_shnum, header.e_shstrndx);
+    }
     free(sections);
     array_sort(object->functions, object->function_count, sizeof(struct function),
                compare_functions);
 }
 
-static const struct object *find_object(const char *path, const struct elf_file *file)
+static struct object *find_object(const char *path, const struct elf_file *file)
 {
     static struct object *objects;
     struct object *object = objects;
@@ -185,6 +204,23 @@ char *symbols_function_at(const char *path, const char *build_id, uint64_t posit
         read_at(file.descriptor, symbol, LONGEST_SYMBOL, function->name);
     close(file.descriptor);
     return symbol[0] ? demangle(symbol) : NULL;
+}
+
+char *symbols_line_at(const char *path, const char *build_id, uint64_t position, uint64_t *line)
+{
+    struct elf_file file = open_regular(path);
+
+    if (file.descriptor < 0)
+        return NULL;
+
+    struct object *object = find_object(path, &file);
+    close(file.descriptor);
+    if (strcmp(object->build_id.hex, build_id) != 0)
+        return NULL;
+    if (object->has_unread_lines)
+        object->lines = lines_open(path);
+    object->has_unread_lines = false;
+    return object->lines ? lines_find(object->lines, position, line) : NULL;
 }
 
 const char *symbols_build_of(const char *path)

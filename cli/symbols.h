@@ -8,6 +8,9 @@
  * build that ran, and has a symbol that covers `position`: no name is better than a wrong one. */
 char *symbols_function_at(const char *path, const char *build_id, uint64_t position);
 
+/* Likewise the source file, with its line in `line`, if the object has debugging information. */
+char *symbols_line_at(const char *path, const char *build_id, uint64_t position, uint64_t *line);
+
 /* The object's build ID in hex, or "". */
 const char *symbols_build_of(const char *path);
 

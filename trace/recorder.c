@@ -31,6 +31,7 @@ static struct lock host_lock; /* also guards starting and publishing the store *
 static bool is_published, has_exited, has_streams;
 static size_t host_reserved, host_peak_reserved;
 
+static bool wants_whole_stacks; /* set before there is any site */
 static char start_directory[PATH_MAX];
 static uint16_t thread_count;
 static __thread uint16_t thread_number;
@@ -65,6 +66,7 @@ SLOW_PATH static bool start(void)
 {
     if (host->totals)
         return true;
+    store_relaxed(&wants_whole_stacks, process_options()->stacks == STACKS_FULL);
     if (!store.header &&
         !store_start(&store, process_options()->trace_size, trace_host_threshold()))
         return false;
@@ -104,20 +106,30 @@ FAST_PATH bool is_ready(int lane)
            (under_host_lock(publish) && lane_start(&lanes[lane], &store, (uint32_t)lane));
 }
 
-SLOW_PATH static uint32_t add_site(const void *caller)
+__attribute__((noinline)) static uint32_t add_site(const void *caller, bool is_whole)
 {
     if (!load_acquire(&host->totals) && !under_host_lock(start))
         return 0;
-    return sites_add(&sites, &store, caller);
+    return (is_whole ? sites_add_stack : sites_add)(&sites, &store, caller);
 }
 
 uint32_t trace_site(const void *caller)
 {
     const struct known_site *known = sites_find(&sites, caller);
 
-    if (likely(known))
+    if (likely(known && !load_relaxed(&wants_whole_stacks)))
         return known->site;
-    return caller && process_options()->stacks != STACKS_OFF ? add_site(caller) : 0;
+
+    enum stacks stacks = process_options()->stacks;
+    return caller && stacks != STACKS_OFF ? add_site(caller, stacks == STACKS_FULL) : 0;
+}
+
+uint32_t trace_synchronous_site(const void *caller)
+{
+    const struct options *options = process_options();
+
+    return options->trace[0] && options->stacks == STACKS_AUTO && caller ? add_site(caller, true)
+                                                                         : trace_site(caller);
 }
 
 struct trace_stream *trace_stream_open(int lane, enum trace_stream_kind kind, uintptr_t handle)

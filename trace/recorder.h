@@ -40,6 +40,9 @@ enum trace_source {
  * take the loader's lock, so no lock of ours may be held. */
 uint32_t trace_site(const void *caller);
 
+/* The same for a synchronous device allocation, which by default is worth a whole stack. */
+uint32_t trace_synchronous_site(const void *caller);
+
 enum trace_stream_kind {
     TRACE_STREAM_CREATED,
     TRACE_STREAM_LEGACY,

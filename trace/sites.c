@@ -6,6 +6,12 @@
 
 #include "base/object.h"
 #include "trace/build_id.h"
+#include "trace/stack.h"
+#include "trace/stack_hash.h"
+
+/* Of frames, and of stacks. Bounds what a program that makes code without end can cost. */
+#define MOST_KNOWN (1U << 19)
+#define STACK_MARK ((uintptr_t)1 << 63)
 
 #define FNV_OFFSET UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)
@@ -36,14 +42,12 @@ static uint32_t add_text(struct sites *sites, struct store *store, const char *t
 
 static uint32_t add_path(struct sites *sites, struct store *store, const char *path)
 {
-    char program[PATH_MAX];
-
     if (!path || *path)
         return path ? add_text(sites, store, path) : 0;
 
-    ssize_t length = readlink("/proc/self/exe", program, sizeof(program) - 1);
-    program[length < 0 ? 0 : length] = '\0';
-    return add_text(sites, store, program);
+    ssize_t length = readlink("/proc/self/exe", sites->scratch, sizeof(sites->scratch) - 1);
+    sites->scratch[length < 0 ? 0 : length] = '\0';
+    return add_text(sites, store, sites->scratch);
 }
 
 /* Index 0 stands for unknown, so its record stays empty. */
@@ -57,45 +61,129 @@ static bool start_table(struct table *table, struct store *store, enum table_typ
     return table->count || table_add(table, store, 1, &unknown);
 }
 
-static uint32_t add_frame(struct sites *sites, struct store *store, const struct object *object)
+static bool start_tables(struct sites *sites, struct store *store)
 {
-    struct build_id build_id = {""};
+    return start_table(&sites->text, store, TABLE_TEXT, TEXT_RECORD_SIZE) &&
+           start_table(&sites->frames, store, TABLE_SITES, sizeof(struct file_site));
+}
+
+static uint32_t find_link(const struct sites *sites, uint64_t link)
+{
+    return (uint32_t)(uintptr_t)map_get(&sites->links, link | 1);
+}
+
+static uint32_t add_link(struct sites *sites, struct store *store, uint64_t link,
+                         struct file_site frame, uint32_t type)
+{
     uint32_t site;
 
-    if (!start_table(&sites->text, store, TABLE_TEXT, TEXT_RECORD_SIZE) ||
-        !start_table(&sites->frames, store, TABLE_SITES, sizeof(struct file_site)) ||
-        !table_add(&sites->frames, store, 1, &site))
+    if (!table_add(&sites->frames, store, 1, &site))
         return 0;
 
+    struct file_site *record = table_at(&sites->frames, site, sizeof(*record));
+    *record = frame;
+    commit(&record->type, type);
+    map_put(&sites->links, link | 1, (void *)(uintptr_t)site);
+    return site;
+}
+
+static uint32_t add_native(struct sites *sites, struct store *store, const struct object *object,
+                           uint32_t caller)
+{
+    uint64_t link = stack_mix(stack_mix(0, caller), object->address);
+    uint32_t site = find_link(sites, link);
+    struct build_id build_id = {""};
+
+    if (site)
+        return site;
     for (size_t i = 0; i < object->header_count; i++)
         if (object->headers[i].p_type == PT_NOTE)
             build_id_find(&build_id, (const void *)(object->bias + object->headers[i].p_vaddr),
                           object->headers[i].p_memsz);
 
-    struct file_site *frame = table_at(&sites->frames, site, sizeof(*frame));
-    frame->position = object->address - object->bias;
-    frame->file = add_path(sites, store, object->path);
-    frame->name = add_text(sites, store, build_id.hex);
-    commit(&frame->type, SITE_NATIVE);
+    struct file_site frame = {.position = object->address - object->bias, .caller = caller};
+    frame.file = add_path(sites, store, object->path);
+    frame.name = add_text(sites, store, build_id.hex);
+    return add_link(sites, store, link, frame, SITE_NATIVE);
+}
+
+static uint32_t add_python(struct sites *sites, struct store *store,
+                           const struct python_frame *python, uint32_t caller)
+{
+    struct file_site frame = {.position = python_line(python), .caller = caller};
+
+    python_file(python, sites->scratch, sizeof(sites->scratch));
+    frame.file = add_text(sites, store, sites->scratch);
+    python_function(python, sites->scratch, sizeof(sites->scratch));
+    frame.name = add_text(sites, store, sites->scratch);
+
+    uint64_t link = stack_mix(stack_mix(frame.position << 32, caller),
+                              STACK_MARK | (uint64_t)frame.file << 32 | frame.name);
+    uint32_t site = find_link(sites, link);
+    return site ? site : add_link(sites, store, link, frame, SITE_PYTHON);
+}
+
+/* Stacks share their outer frames. */
+static uint32_t add_frames(struct sites *sites, struct store *store,
+                           const struct stack_frame *frames, size_t count)
+{
+    uint32_t site = 0;
+
+    if (!start_tables(sites, store))
+        return 0;
+    while (count--) {
+        site = frames[count].python ? add_python(sites, store, frames[count].python, site)
+                                    : add_native(sites, store, &frames[count].native, site);
+        if (!site)
+            break;
+    }
     return site;
+}
+
+/* Returns the site known as `key`, which is made of `frames` if it is new and there are any. */
+static uint32_t intern(struct sites *sites, struct store *store, const void *key,
+                       const struct stack_frame *frames, size_t count)
+{
+    int saved_errno = errno;
+
+    lock_acquire(&sites->lock);
+    sites->known_depot.record_size = sizeof(struct known_site);
+
+    struct known_site *known = map_get(&sites->callers, (uintptr_t)key);
+    if (!known && count && (known = depot_get(&sites->known_depot))) {
+        *known = (struct known_site){key, add_frames(sites, store, frames, count)};
+        map_put(&sites->callers, (uintptr_t)key, known);
+    }
+    if (known)
+        store_release(&sites->cache[map_hash((uintptr_t)key) % SITE_CACHE_SIZE], known);
+    store_relaxed(&sites->is_full,
+                  sites->callers.count >= MOST_KNOWN || sites->frames.count >= MOST_KNOWN);
+    lock_release(&sites->lock);
+    errno = saved_errno;
+    return known ? known->site : 0;
 }
 
 uint32_t sites_add(struct sites *sites, struct store *store, const void *caller)
 {
-    struct object object = {.address = (uintptr_t)caller};
-    int saved_errno = errno;
+    struct stack_frame frame = {.native.address = (uintptr_t)caller};
 
-    object_find(&object);
-    lock_acquire(&sites->lock);
-    sites->known_depot.record_size = sizeof(struct known_site);
+    object_find(&frame.native);
+    return intern(sites, store, caller, &frame, 1);
+}
 
-    struct known_site *known = map_get(&sites->callers, object.address);
-    if (!known && (known = depot_get(&sites->known_depot))) {
-        *known = (struct known_site){caller, add_frame(sites, store, &object)};
-        map_put(&sites->callers, object.address, known);
-    }
-    store_release(&sites->cache[map_hash(object.address) % SITE_CACHE_SIZE], known);
-    lock_release(&sites->lock);
-    errno = saved_errno;
-    return known ? known->site : 0;
+uint32_t sites_add_stack(struct sites *sites, struct store *store, const void *caller)
+{
+    const void *key = (const void *)(stack_hash(caller) | STACK_MARK);
+    const struct known_site *known = sites_find(sites, key);
+    uint32_t site = known ? known->site : intern(sites, store, key, NULL, 0);
+
+    if (likely(site))
+        return site;
+
+    struct call_stack *stack = load_relaxed(&sites->is_full) ? NULL : stack_capture(caller);
+    if (!stack)
+        return sites_add(sites, store, caller);
+    site = intern(sites, store, key, stack->frames, stack->count);
+    stack_release(stack);
+    return site;
 }

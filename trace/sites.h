@@ -10,17 +10,20 @@
 
 /* Never changes once it is made. */
 struct known_site {
-    const void *caller;
+    const void *caller; /* or a whole stack's hash, with the top bit set */
     uint32_t site;
 };
 
 struct sites {
     const struct known_site *cache[SITE_CACHE_SIZE]; /* read without the lock */
+    bool is_full;                                    /* likewise */
     struct lock lock;
     struct table frames, text;
     struct map callers; /* to their known_site */
     struct map texts;   /* from a text's hash to its index */
+    struct map links;   /* from the hash of a frame and its caller to its site */
     struct depot known_depot;
+    char scratch[PATH_MAX];
 };
 
 /* Returns NULL unless `caller` was added and is still in the cache. Takes no lock. */
@@ -35,5 +38,9 @@ static inline const struct known_site *sites_find(const struct sites *sites, con
 /* Returns the site of the return address `caller`, or 0 if there is no room. May take the loader's
  * lock, though never while it holds ours. */
 uint32_t sites_add(struct sites *sites, struct store *store, const void *caller);
+
+/* As sites_add, but the site is the calling thread's whole stack, from `caller` outwards. Once
+ * there are too many, a new stack gets the site of `caller` alone. */
+uint32_t sites_add_stack(struct sites *sites, struct store *store, const void *caller);
 
 #endif

@@ -43,8 +43,10 @@ FAST_PATH struct origin origin_of(const void *driver_caller, enum memory_kind ki
     const struct library *library = library_of(caller);
 
     bool is_bypassed = kind == MEMORY_SYNC && unlikely(load_relaxed(&loaded_transport));
+    bool is_synchronous = kind == MEMORY_SYNC || (kind >= MEMORY_PITCHED && kind <= MEMORY_VIRTUAL);
 
-    return (struct origin){library->name, trace_site(caller),
+    return (struct origin){library->name,
+                           is_synchronous ? trace_synchronous_site(caller) : trace_site(caller),
                            is_bypassed ? ORIGIN_BYPASSED : library->role};
 }
 

@@ -1,0 +1,93 @@
+#include "trace/stack.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/meta.h"
+#include "trace/stack_hash.h"
+#include "trace/stack_native.h"
+
+/* Ours and the CUDA runtime's, which lie between here and the caller. */
+#define MOST_INNER_FRAMES 32
+
+/* A stack is too large for a thread's own, which may be nearly full. */
+static struct call_stack *spare;
+
+FAST_PATH bool reach(struct native_frame *frame, const void *caller)
+{
+    for (int i = 0; frame->address != (uintptr_t)caller; i++)
+        if (i == MOST_INNER_FRAMES || !native_step(frame))
+            return false;
+    return true;
+}
+
+__attribute__((noinline)) uint64_t stack_hash(const void *caller)
+{
+    struct native_frame frame = native_caller();
+    uint64_t hash = stack_mix(0, (uintptr_t)caller);
+
+    if (reach(&frame, caller))
+        for (int count = 1; count < STACK_NATIVE_FRAMES && native_step(&frame); count++)
+            hash = stack_mix(hash, frame.address);
+    return stack_mix(hash, python_hash(STACK_PYTHON_FRAMES));
+}
+
+static struct object object_at(uintptr_t address)
+{
+    struct object object = {.address = address};
+
+    object_find(&object);
+    return object;
+}
+
+/* The path of the object that is the interpreter and nothing else, or NULL: a program that has
+ * Python linked into it has frames of its own there. */
+static const char *interpreter_path(void)
+{
+    const char *path = object_at(python_interpreter()).path;
+
+    return path && strstr(*path ? basename(path) : program_invocation_short_name, "python") ? path
+                                                                                            : NULL;
+}
+
+static void interleave(struct call_stack *stack, struct native_frame frame, bool can_step)
+{
+    const struct python_frame *python = stack->python;
+    const struct python_frame *end = python + python_frames(stack->python, STACK_PYTHON_FRAMES);
+    const char *hidden = python < end ? interpreter_path() : NULL;
+    bool is_cut = end == python + STACK_PYTHON_FRAMES;
+
+    for (int count = 1; can_step && count < STACK_NATIVE_FRAMES && native_step(&frame); count++) {
+        struct object object = object_at(frame.address);
+
+        while (python < end && python->anchor < frame.stack && python->anchor)
+            stack->frames[stack->count++] = (struct stack_frame){.python = python++};
+        if (is_cut && (python == end || (!python->anchor && object.path == hidden)))
+            break;
+        if (frame.address && (!hidden || object.path != hidden))
+            stack->frames[stack->count++] = (struct stack_frame){.native = object};
+    }
+    while (python < end)
+        stack->frames[stack->count++] = (struct stack_frame){.python = python++};
+}
+
+__attribute__((noinline)) struct call_stack *stack_capture(const void *caller)
+{
+    struct call_stack *stack = __atomic_exchange_n(&spare, NULL, __ATOMIC_ACQUIRE);
+    struct native_frame frame = native_caller();
+    bool can_step = reach(&frame, caller);
+
+    if (!stack && !(stack = meta_map(sizeof(*stack))))
+        return NULL;
+    stack->frames[0] = (struct stack_frame){.native = object_at((uintptr_t)caller)};
+    stack->count = 1;
+    interleave(stack, frame, can_step);
+    return stack;
+}
+
+void stack_release(struct call_stack *stack)
+{
+    stack = __atomic_exchange_n(&spare, stack, __ATOMIC_ACQ_REL);
+    if (stack)
+        meta_unmap(stack, sizeof(*stack));
+}

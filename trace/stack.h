@@ -1,0 +1,31 @@
+/* The calling thread's stack, Python and native, from the frame that will resume at `caller`
+ * outwards. Safe inside malloc. May take the loader's lock, so no lock of ours may be held. */
+#ifndef TRACE_STACK_H
+#define TRACE_STACK_H
+
+#include "base/object.h"
+#include "trace/stack_python.h"
+
+/* The innermost are kept. */
+#define STACK_NATIVE_FRAMES 256
+#define STACK_PYTHON_FRAMES 128
+
+struct stack_frame {
+    const struct python_frame *python; /* NULL for a native frame */
+    struct object native;
+};
+
+struct call_stack {
+    size_t count;
+    struct stack_frame frames[STACK_NATIVE_FRAMES + STACK_PYTHON_FRAMES]; /* innermost first */
+    struct python_frame python[STACK_PYTHON_FRAMES];
+};
+
+/* Quick, and enough to recognise a stack that has been seen before. */
+uint64_t stack_hash(const void *caller);
+
+/* Python frames take the place of the interpreter's own. Returns NULL if there is no memory. */
+struct call_stack *stack_capture(const void *caller);
+void stack_release(struct call_stack *stack);
+
+#endif

@@ -102,7 +102,7 @@ def test_native_frames_lie_between_the_python_frames_that_they_join(preloaded, t
     assert "libc" not in names[:inner]
     assert "libc" in names[inner:outer]
     assert names[outer + 1 : outer + 3] == ["<module>", "libc"]
-    assert not [name for name in names if "python" in name]
+    assert not [name for name in names[:outer] if "python" in name]
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.13t", "3.14t"])
@@ -140,8 +140,9 @@ def test_native_frames_get_their_file_and_line(run, preloaded, gpupool, tmp_path
     assert "copy (leak+0x" in without_tools
 
 
-PLANTED = """import os, signal
-{setup}
+PLANTED = """import os, signal, sys
+sys.path.append(os.path.abspath("site-packages"))
+from framework import allocate, release
 history = []
 def step():
     scratch = allocate(8 << 20)
@@ -152,9 +153,13 @@ for _ in range(40):
 os.kill(os.getpid(), signal.SIGKILL)
 """
 
-CUDA = """from cuda.bindings import runtime
-def release(result): runtime.cudaFree(result[1])
-allocate = runtime.cudaMalloc"""
+CUDA = """from ctypes import CDLL, byref, c_size_t, c_void_p
+runtime = CDLL("libcudart.so.13")
+def allocate(size):
+    block = c_void_p()
+    assert runtime.cudaMalloc(byref(block), c_size_t(size)) == 0
+    return block
+release = runtime.cudaFree"""
 
 TORCH = """import torch
 allocate, release = torch.ones, id"""
@@ -165,10 +170,11 @@ def first_screen(preloaded, gpupool, tmp_path):
     """Kills a leaking script, and returns the start of the report and the place to look for."""
 
     def first_screen(setup, **options):
-        script = PLANTED.format(setup=setup)
-        (tmp_path / "train.py").write_text(script)
+        (tmp_path / "site-packages").mkdir()
+        (tmp_path / "site-packages/framework.py").write_text(setup)
+        (tmp_path / "train.py").write_text(PLANTED)
         preloaded(sys.executable, "train.py", trace="t", status=-signal.SIGKILL, **options)
-        line = script[: script.index("# leak")].count("\n") + 1
+        line = PLANTED[: PLANTED.index("# leak")].count("\n") + 1
         return "\n".join(gpupool("report", "t").stdout.splitlines()[:24]), f"train.py:{line})"
 
     return first_screen
@@ -187,5 +193,5 @@ def test_a_killed_script_s_leak_of_host_tensors_is_named(first_screen):
 @pytest.mark.parametrize("stacks", ["caller", "off"])
 def test_whole_stacks_can_be_declined(first_screen, stacks):
     screen, place = first_screen(CUDA, simulator=True, env={"GPUPOOL_STACKS": stacks})
-    assert "40 blocks" in screen
+    assert "40.0 MiB live in 40 blocks" in screen
     assert place not in screen

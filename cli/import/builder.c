@@ -122,14 +122,14 @@ static uint32_t text_of(struct builder *builder, const char *name)
     return builder->texts[number];
 }
 
-uint32_t builder_frame(struct builder *builder, uint32_t caller, const char *file,
-                       const char *function, uint64_t line)
+uint32_t builder_frame(struct builder *builder, uint32_t caller, enum site_type type,
+                       const char *file, const char *function, uint64_t line)
 {
     struct file_site frame = {.position = line,
                               .file = text_of(builder, file),
                               .name = text_of(builder, function),
                               .caller = caller,
-                              .type = SITE_PYTHON};
+                              .type = type};
     uint32_t site = intern(&builder->frames, &frame, sizeof(frame)) + 1;
 
     if (site == builder->sites.count) {

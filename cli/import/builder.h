@@ -29,8 +29,8 @@ bool builder_is_spent(struct builder *builder);
 void builder_set_start(struct builder *builder, uint64_t unix_ns);
 
 /* Returns the site of a frame that was called from `caller`: the same for the same stack. */
-uint32_t builder_frame(struct builder *builder, uint32_t caller, const char *file,
-                       const char *function, uint64_t line);
+uint32_t builder_frame(struct builder *builder, uint32_t caller, enum site_type type,
+                       const char *file, const char *function, uint64_t line);
 
 /* `source` is TRACE_POOLED only if the format also tells of chunks. */
 void builder_allocate(struct builder *builder, struct call call, uint64_t address, uint64_t size,

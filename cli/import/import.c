@@ -9,6 +9,7 @@ static const struct {
     const char *name;
     bool (*read)(int descriptor, struct builder *builder);
 } formats[] = {
+    {"PyTorch snapshot", import_pytorch},
     {"RMM log", import_rmm},
     {"PaddlePaddle allocator test", import_paddle},
 };
@@ -20,7 +21,7 @@ static const char *why_unknown(const char *start)
     if (memcmp(start, "PK\3\4", 4) == 0)
         return "not a gpupool trace: it is a zip archive or a workbook, so unpack it or save it as "
                "CSV";
-    return "not a gpupool trace, an RMM log with its header or PaddlePaddle's "
+    return "not a gpupool trace, an RMM log with its header, a PyTorch snapshot or PaddlePaddle's "
            "test data";
 }
 

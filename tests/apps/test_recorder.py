@@ -122,7 +122,8 @@ def test_a_probe_that_no_message_mentions_leaves_nothing(fail):
     body = """
 free, total = ctypes.c_size_t(), ctypes.c_size_t()
 assert take(1) and cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
-assert not take(free.value >> 20) and len(os.listdir()) == 1 and take(1)
+assert cuda.cuMemAllocAsync(ctypes.byref(total), free, None) == 2
+assert len(os.listdir()) == 1 and take(1)
 """
     assert fail(body) == ("", [])
 

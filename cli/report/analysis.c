@@ -1,6 +1,7 @@
 #include "cli/report/analysis.h"
 
 #include "base/map.h"
+#include "cli/progress.h"
 #include "trace/read/array.h"
 #include "trace/read/events.h"
 #include "trace/summary.h"
@@ -27,7 +28,8 @@ static struct holder *holder_for(struct holders *holders, struct map *places, ui
     return &holders->items[place - 1];
 }
 
-static struct holders holders_at(const struct recorded_lane *lane, uint64_t time)
+struct holders holders_born_since(const struct recorded_lane *lane, uint64_t time,
+                                  uint64_t earliest)
 {
     struct holders holders = {0};
     struct map places = {0};
@@ -35,7 +37,7 @@ static struct holders holders_at(const struct recorded_lane *lane, uint64_t time
     for (size_t i = 0; i < lane->block_count; i++) {
         const struct file_block *block = &lane->blocks[i];
 
-        if (block->is_chunk || !block_was_live(block, time))
+        if (block->is_chunk || !block_was_live(block, time) || block->born < earliest)
             continue;
 
         struct holder *holder = holder_for(&holders, &places, block->site);
@@ -54,12 +56,33 @@ static struct holders holders_at(const struct recorded_lane *lane, uint64_t time
 
 struct holders holders_at_peak(const struct recorded_lane *lane)
 {
-    return holders_at(lane, lane->totals.peak_time);
+    return holders_born_since(lane, lane->totals.peak_time, 0);
 }
 
 struct holders holders_at_end(const struct recorded_lane *lane)
 {
-    return holders_at(lane, UINT64_MAX);
+    return holders_born_since(lane, AT_END, 0);
+}
+
+struct file_block *blocks_at(const struct recorded_lane *lane, uint64_t time, size_t *count)
+{
+    struct file_block *blocks = array_new(lane->block_count, sizeof(*blocks));
+
+    *count = 0;
+    for (size_t i = 0; i < lane->block_count; i++)
+        if (!lane->blocks[i].is_chunk && block_was_live(&lane->blocks[i], time))
+            blocks[(*count)++] = lane->blocks[i];
+    return blocks;
+}
+
+void merge_callers(struct recording *recording, struct callers *callers)
+{
+    for (size_t i = 0; i < TRACE_LANES; i++) {
+        struct recorded_lane *lane = recording->lanes[i];
+
+        for (size_t j = 0; lane && j < lane->block_count; j++)
+            lane->blocks[j].site = callers_group(callers, lane->blocks[j].site);
+    }
 }
 
 /* Unless the idle memory would have made up the difference, the tighter bound is to blame. */
@@ -94,14 +117,27 @@ struct file_stream *streams_in_use(const struct recorded_lane *lane, size_t *cou
     return streams;
 }
 
+/* As many as the file has room for. */
+static uint64_t most_events(const struct layout *layout)
+{
+    uint64_t pages = 0;
+
+    for (size_t i = 0; i < layout->extent_count; i++)
+        if (layout->extents[i].table == TABLE_PAGES)
+            pages += layout->extents[i].count;
+    return pages * PAGE_EVENTS;
+}
+
 uint64_t count_events(struct recording *recording)
 {
+    struct progress progress = progress_start("reading events", most_events(&recording->layout));
     struct events *events = events_open(recording);
     struct event event;
     uint64_t count = 0;
 
     while (events_next(events, &event))
-        count++;
+        progress_step(&progress, ++count);
+    progress_end(&progress);
     events_close(events);
     return count;
 }

@@ -2,7 +2,7 @@
 #ifndef CLI_REPORT_ANALYSIS_H
 #define CLI_REPORT_ANALYSIS_H
 
-#include "trace/read/recording.h"
+#include "cli/callers.h"
 
 /* The blocks that one site allocated. */
 struct holder {
@@ -20,6 +20,20 @@ struct holders {
 
 struct holders holders_at_peak(const struct recorded_lane *lane);
 struct holders holders_at_end(const struct recorded_lane *lane);
+
+/* Of the blocks that were live at `time`, those born at `earliest` or later. */
+struct holders holders_born_since(const struct recorded_lane *lane, uint64_t time,
+                                  uint64_t earliest);
+
+/* Returns the blocks that were live at `time`, without the chunks, for free. */
+struct file_block *blocks_at(const struct recorded_lane *lane, uint64_t time, size_t *count);
+
+/* For what is live at the end, where a time is asked for. */
+#define AT_END UINT64_MAX
+
+/* Gives the blocks of stacks that have one name one site, so that they make one holder. What lay
+ * beyond that name in their stacks is then lost. */
+void merge_callers(struct recording *recording, struct callers *callers);
 
 /* Why a request was refused. */
 enum shortage {

@@ -5,6 +5,7 @@
 
 #include "cli/json.h"
 #include "cli/report/analysis.h"
+#include "cli/report/ranks.h"
 #include "cli/report/report.h"
 #include "cli/words.h"
 #include "trace/summary.h"
@@ -44,6 +45,11 @@ struct document {
     struct sums device, pinned, host;
     uint64_t events, lost_events, missed_allocations, missed_bytes;
 
+    const struct copies *copies;
+    struct standings standings;
+    bool lacks_copy;
+
+    const struct recording *earlier;
     const struct recording *recording; /* the one being printed */
     struct callers *callers;
 };
@@ -74,15 +80,6 @@ static void print_time(struct document *document, const char *key, uint64_t time
     json_number(&document->json, key, recording_ns(document->recording, time));
 }
 
-static void print_caller(struct document *document, uint32_t site)
-{
-    const struct file_site *record = recording_site(document->recording, site);
-
-    json_text(&document->json, "caller", callers_name(document->callers, site));
-    json_text(&document->json, "file",
-              record ? recording_text(document->recording, record->file) : NULL);
-}
-
 static void print_holders(struct document *document, const char *key, struct holders holders)
 {
     struct json *json = &document->json;
@@ -92,7 +89,7 @@ static void print_holders(struct document *document, const char *key, struct hol
         const struct holder *holder = &holders.items[i];
 
         json_open(json, NULL, '{');
-        print_caller(document, holder->site);
+        caller_as_json(json, document->recording, document->callers, holder->site);
         json_number(json, "bytes", holder->bytes);
         json_number(json, "blocks", holder->blocks);
         json_number(json, "largest_bytes", holder->largest);
@@ -145,7 +142,7 @@ static void print_failure(struct document *document, const struct file_failure *
     print_time(document, "time_ns", failure->time);
     json_number(json, "bytes", failure->size);
     json_text(json, "kind", word_for_kind(failure->kind));
-    print_caller(document, failure->site);
+    caller_as_json(json, document->recording, document->callers, failure->site);
     json_text(json, "cause", causes[shortage_of(failure)]);
     json_number(json, "live_bytes", failure->live_bytes);
     json_number(json, "reserved_bytes", failure->reserved_bytes);
@@ -198,6 +195,8 @@ static void print_lane(struct document *document, const struct recorded_lane *la
     json_number(json, "reserved_at_peak_bytes", lane->totals.reserved_at_peak);
     json_number(json, "longest_stall_ns", lane->totals.longest_stall_ns);
     json_number(json, "lost_events", lane->lost_events);
+    findings_as_json(
+        json, &(struct view){document->recording, document->callers, lane, document->earlier});
     print_failure(document, recorded_failure(lane));
     print_holders(document, "held_at_peak", holders_at_peak(lane));
     print_holders(document, "held_at_end", holders_at_end(lane));
@@ -232,6 +231,10 @@ static bool print_process(const char *name, struct recording *recording, void *c
     }
     document->recording = recording;
     document->callers = callers_open(recording);
+    merge_callers(recording, document->callers);
+    document->earlier = copies_match(document->copies, recording);
+    document->lacks_copy |= document->copies->count && !document->earlier;
+    standings_add(&document->standings, name, recording);
     document->events += events;
     document->lost_events += recording->lost_events;
     document->missed_allocations += header->missed_allocations;
@@ -255,16 +258,36 @@ static bool print_process(const char *name, struct recording *recording, void *c
     return false;
 }
 
-/* With no trace to read, nothing is printed: totals of zero would be a lie. */
-bool report_as_json(const struct trace_list *traces)
+static void print_outlier(struct json *json, struct outlier outlier)
 {
-    struct document document = {0};
+    const struct standing *standing = outlier.standing;
+
+    if (!standing) {
+        json_text(json, "outlier", NULL);
+        return;
+    }
+    json_open(json, "outlier", '{');
+    json_text(json, "trace", standing->trace);
+    json_number(json, "pid", (uint32_t)standing->pid);
+    json_number_or_null(json, "rank", standing->rank >= 0, (uint32_t)standing->rank);
+    json_text(json, "reason", outlier.reason);
+    json_number(json, "peak_live_bytes", standing->peak_live_bytes);
+    json_number(json, "median_peak_live_bytes", outlier.median->peak_live_bytes);
+    json_close(json, '}');
+}
+
+/* With no trace to read, nothing is printed: totals of zero would be a lie. */
+bool report_as_json(const struct trace_list *traces, const struct copies *earlier)
+{
+    struct document document = {.copies = earlier};
     struct json *json = &document.json;
     bool succeeded = traces_visit(traces, print_process, &document);
 
     if (!json->depth)
         return false;
     json_close(json, ']');
+    print_outlier(json, outlier_among(&document.standings));
+    free(document.standings.items);
     print_sums(json, "device", &document.device);
     print_sums(json, "pinned", &document.pinned);
     print_sums(json, "host", &document.host);
@@ -273,5 +296,5 @@ bool report_as_json(const struct trace_list *traces)
     json_number(json, "missed_allocations", document.missed_allocations);
     json_number(json, "missed_bytes", document.missed_bytes);
     json_close(json, '}');
-    return succeeded;
+    return succeeded && !document.lacks_copy;
 }

@@ -1,86 +1,119 @@
 /* One process in full. Given several, a table of them all, and then the one most in trouble. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cli/import/import.h"
 #include "cli/report/analysis.h"
+#include "cli/report/ranks.h"
 #include "cli/report/report.h"
 #include "cli/words.h"
 #include "trace/read/array.h"
 #include "trace/summary.h"
 
 struct choice {
-    bool has_table;
-    char *name;
+    struct standings standings;
+    struct standing worst; /* of the recording that is kept; without a `trace` if it is empty */
     struct recording *recording;
     uint64_t events;
 };
-
-static bool has_failed(const struct recorded_lane *lane)
-{
-    return lane && lane->totals.failures;
-}
-
-/* A failure outranks any peak, and a device's peak any other. */
-static bool is_worse(const struct recorded_lane *a, const struct recorded_lane *b)
-{
-    if (!a || !b)
-        return a != NULL;
-    if (has_failed(a) != has_failed(b))
-        return has_failed(a);
-    if ((a->number < TRACE_DEVICES) != (b->number < TRACE_DEVICES))
-        return a->number < TRACE_DEVICES;
-    return a->totals.peak_live_bytes > b->totals.peak_live_bytes;
-}
-
-static const struct recorded_lane *worst_lane(const struct recording *recording)
-{
-    const struct recorded_lane *worst = NULL;
-
-    for (size_t i = 0; i < TRACE_LANES; i++)
-        if (lane_has_news(recording->lanes[i]) && is_worse(recording->lanes[i], worst))
-            worst = recording->lanes[i];
-    return worst;
-}
-
-#define ROW "%5s %8s  %-9s %10s %10s %10s  %s%s\n"
-
-static void print_rows(const struct recording *recording)
-{
-    const struct file_header *header = &recording->layout.header;
-    char rank[16] = "-", pid[16];
-
-    if (header->rank >= 0)
-        snprintf(rank, sizeof(rank), "%d", header->rank);
-    snprintf(pid, sizeof(pid), "%d", header->pid);
-    for (uint32_t i = 0; i < TRACE_LANES; i++) {
-        const struct recorded_lane *lane = recording->lanes[i];
-
-        if (lane_has_news(lane))
-            printf(ROW, rank, pid, lane_name(i).text,
-                   size_format(lane->totals.peak_live_bytes).text,
-                   size_format(lane->totals.peak_reserved_bytes).text,
-                   size_format(lane->totals.live_bytes).text, word_for_ending(recording->ending),
-                   has_failed(lane) ? ", out of memory" : "");
-    }
-}
 
 static bool consider(const char *name, struct recording *recording, void *context)
 {
     struct choice *choice = context;
     uint64_t events = count_events(recording);
+    struct callers *callers = callers_open(recording);
 
-    if (choice->has_table && !choice->recording)
-        printf(ROW, "rank", "pid", "memory", "peak live", "reserved", "at the end", "state", "");
-    if (choice->has_table)
-        print_rows(recording);
-    if (choice->recording && !is_worse(worst_lane(recording), worst_lane(choice->recording)))
+    merge_callers(recording, callers);
+    callers_close(callers);
+
+    const struct standing *worst = standings_add(&choice->standings, name, recording);
+    if (choice->recording && !is_worse(worst, choice->worst.trace ? &choice->worst : NULL))
         return false;
-
     recording_close(choice->recording);
-    free(choice->name);
-    *choice = (struct choice){choice->has_table, make_printable(string_new("%s", name)), recording,
-                              events};
+    choice->worst = worst ? *worst : (struct standing){0};
+    choice->recording = recording;
+    choice->events = events;
     return true;
+}
+
+#define ROW "%5s %8s  %-9s %10s %10s %10s  %-13s  %s%s\n"
+
+static void print_table(const struct standings *standings)
+{
+    printf(ROW, "rank", "pid", "memory", "peak live", "reserved", "at the end", "verdict", "state",
+           "");
+    for (size_t i = 0; i < standings->count; i++) {
+        const struct standing *row = &standings->items[i];
+        char rank[16] = "-", pid[16];
+
+        if (row->rank >= 0)
+            snprintf(rank, sizeof(rank), "%d", row->rank);
+        snprintf(pid, sizeof(pid), "%d", row->pid);
+        printf(ROW, rank, pid, lane_name(row->lane).text, size_format(row->peak_live_bytes).text,
+               size_format(row->peak_reserved_bytes).text, size_format(row->live_bytes).text,
+               row->finding ? word_for_finding(row->finding) : "-", word_for_ending(row->ending),
+               row->has_failed ? ", out of memory" : "");
+    }
+}
+
+/* Any damage has been told of already. */
+static struct recording *reopen(const struct trace_list *traces, const char *name)
+{
+    struct problem ignored = {""};
+
+    for (size_t i = 0; i < traces->count; i++) {
+        int file =
+            traces->items[i].name == name ? open(traces->items[i].path, O_RDONLY | O_CLOEXEC) : -1;
+
+        if (file >= 0)
+            return import_open(file, &ignored);
+    }
+    return NULL;
+}
+
+static void print_excess(const struct choice *choice, const struct trace_list *traces,
+                         const struct standing *median)
+{
+    struct recording *peer = reopen(traces, median->trace);
+
+    if (peer && peer->lanes[median->lane]) {
+        struct callers *callers = callers_open(choice->recording);
+        struct changes changes = changes_between_peaks(
+            peer, peer->lanes[median->lane], callers, choice->recording->lanes[choice->worst.lane]);
+
+        if (changes.count && changes.items->bytes > changes.items->earlier_bytes)
+            printf("The largest difference is %s, from %s.\n",
+                   format_change(changes.items->earlier_bytes, changes.items->bytes).text,
+                   changes.items->caller);
+        changes_clear(&changes);
+        callers_close(callers);
+    }
+    recording_close(peer);
+}
+
+static void print_outlier(const struct choice *choice, const struct trace_list *traces)
+{
+    const struct standing *worst = &choice->worst;
+    struct outlier outlier = outlier_among(&choice->standings);
+    char *name = make_printable(string_new("%s", worst->trace));
+
+    putchar('\n');
+    if (outlier.standing) {
+        printf("The outlier is %s %d: %s%s peaked at %s, against the others' median of %s.\n",
+               worst->rank >= 0 ? "rank" : "pid", worst->rank >= 0 ? worst->rank : worst->pid,
+               lane_name(worst->lane).text,
+               worst->has_failed                ? " ran out of memory, and"
+               : worst->finding == FINDING_LEAK ? " leaks, and"
+                                                : "",
+               size_format(worst->peak_live_bytes).text,
+               size_format(outlier.median->peak_live_bytes).text);
+        print_excess(choice, traces, outlier.median);
+    } else if (outlier.median) {
+        puts("No process stands out from the others.");
+    }
+    printf("In full: %s\n\n", name);
+    free(name);
 }
 
 static void print_heading(struct recording *recording)
@@ -105,18 +138,19 @@ static void print_heading(struct recording *recording)
         puts("The trace could not grow, so some blocks or callers are missing from it.");
 }
 
-static void print_process(const struct choice *choice)
+static void print_process(const struct choice *choice, const struct recording *earlier)
 {
     struct recording *recording = choice->recording;
     struct callers *callers = callers_open(recording);
-    const struct recorded_lane *worst = worst_lane(recording);
+    const struct recorded_lane *worst =
+        choice->worst.trace ? recording->lanes[choice->worst.lane] : NULL;
 
     print_heading(recording);
     if (worst)
-        report_lane(recording, callers, worst);
+        report_lane(&(struct view){recording, callers, worst, earlier});
     for (size_t i = 0; i < TRACE_LANES; i++)
         if (lane_has_news(recording->lanes[i]) && recording->lanes[i] != worst)
-            report_lane(recording, callers, recording->lanes[i]);
+            report_lane(&(struct view){recording, callers, recording->lanes[i], earlier});
 
     printf("\nThe trace holds %s", phrase_for_count(choice->events, "event").text);
     if (recording->lost_events)
@@ -126,19 +160,21 @@ static void print_process(const struct choice *choice)
     callers_close(callers);
 }
 
-bool report_as_text(const struct trace_list *traces)
+bool report_as_text(const struct trace_list *traces, const struct copies *earlier)
 {
-    struct choice choice = {.has_table = traces->count > 1};
+    struct choice choice = {0};
     bool succeeded = traces_visit(traces, consider, &choice);
 
     if (!choice.recording)
         return false;
-    if (choice.has_table)
-        printf("\n%s: %s\n\n",
-               has_failed(worst_lane(choice.recording)) ? "Out of memory" : "The highest peak",
-               choice.name);
-    print_process(&choice);
+
+    const struct recording *copy = copies_match(earlier, choice.recording);
+    if (traces->count > 1 && choice.worst.trace) {
+        print_table(&choice.standings);
+        print_outlier(&choice, traces);
+    }
+    print_process(&choice, copy);
     recording_close(choice.recording);
-    free(choice.name);
-    return succeeded;
+    free(choice.standings.items);
+    return succeeded && (copy || !earlier->count);
 }

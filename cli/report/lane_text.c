@@ -9,27 +9,12 @@
 #include "cli/words.h"
 #include "trace/summary.h"
 
-#define MOST_ROWS 5
 #define TIMELINE_COLUMNS 64
 #define TALLEST_BAR 8
-#define LABEL "  %-11s"
-
-struct view {
-    const struct recording *recording;
-    struct callers *callers;
-    const struct recorded_lane *lane;
-};
 
 static struct phrase time_of(const struct view *view, uint64_t time)
 {
     return phrase_for_duration(recording_ns(view->recording, time));
-}
-
-static const char *caller_of(const struct view *view, uint32_t site)
-{
-    const char *name = callers_name(view->callers, site);
-
-    return *name ? name : "an unknown caller";
 }
 
 static void print_cause(const struct file_failure *failure)
@@ -56,7 +41,7 @@ static void print_cause(const struct file_failure *failure)
 static void print_failure(const struct view *view, const struct file_failure *failure)
 {
     printf(LABEL "%s at %s, asked for by %s", "refused", size_format(failure->size).text,
-           time_of(view, failure->time).text, caller_of(view, failure->site));
+           time_of(view, failure->time).text, caller_or_unknown(view->callers, failure->site));
     if (view->lane->totals.failures > 1)
         printf(" (the last of %s)", phrase_for_number(view->lane->totals.failures).text);
     printf("\n" LABEL, "");
@@ -86,6 +71,7 @@ static void print_totals(const struct view *view, const struct holders *at_end)
            size_format(totals->live_bytes).text, phrase_for_count(at_end->blocks, "block").text,
            size_format(totals->reserved_bytes).text);
 
+    print_slack(view);
     printf(LABEL "%s of %s in all", "calls",
            phrase_for_count(lane_allocations(totals), "allocation").text,
            size_format(totals->allocated_bytes).text);
@@ -157,7 +143,7 @@ static void print_holders(const struct view *view, const char *title, const stru
                  100 * (double)holder->bytes / (double)size_max(holders->bytes, 1));
         printf(HOLDER_ROW, size_format(holder->bytes).text, share,
                phrase_for_number(holder->blocks).text, size_format(holder->largest).text,
-               caller_of(view, holder->site));
+               caller_or_unknown(view->callers, holder->site));
         bytes -= holder->bytes;
         blocks -= holder->blocks;
     }
@@ -210,10 +196,9 @@ static void print_title(const struct view *view)
     puts(view->lane->totals.failures ? ": OUT OF MEMORY" : "");
 }
 
-void report_lane(const struct recording *recording, struct callers *callers,
-                 const struct recorded_lane *lane)
+void report_lane(const struct view *view)
 {
-    const struct view view = {recording, callers, lane};
+    const struct recorded_lane *lane = view->lane;
     const struct file_lane *totals = &lane->totals;
 
     if (!lane_allocations(totals) && !totals->failures && !lane->block_count) {
@@ -222,15 +207,22 @@ void report_lane(const struct recording *recording, struct callers *callers,
     }
 
     struct holders at_peak = holders_at_peak(lane), at_end = holders_at_end(lane);
-    print_title(&view);
+    struct verdict verdict = verdict_reach(view->recording, lane);
+    print_title(view);
+    print_verdict(view, &verdict);
     if (totals->failures)
-        print_failure(&view, recorded_failure(lane));
-    print_totals(&view, &at_end);
-    print_timeline(&view);
-    print_holders(&view, "at peak", &at_peak);
+        print_failure(view, recorded_failure(lane));
+    print_advice(view, &verdict);
+    print_totals(view, &at_end);
+    print_timeline(view);
+    print_changes(view);
+    print_holders(view, "at peak", &at_peak);
+    print_growth(view, &verdict.growth);
     if (at_end.bytes != at_peak.bytes || at_end.blocks != at_peak.blocks)
-        print_holders(&view, "still live", &at_end);
+        print_holders(view, "still live", &at_end);
+    print_bands(view);
     print_streams(lane);
+    verdict_clear(&verdict);
     free(at_peak.items);
     free(at_end.items);
 }

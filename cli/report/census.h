@@ -1,0 +1,34 @@
+/* The blocks of one moment, by age, by size, and by how they lie in the pool's chunks. */
+#ifndef CLI_REPORT_CENSUS_H
+#define CLI_REPORT_CENSUS_H
+
+#include "trace/read/recording.h"
+
+#define BANDS 7
+
+/* Those below `bound`, and not below that of the band before. The last is UINT64_MAX. */
+struct band {
+    uint64_t bound, bytes, blocks;
+};
+
+struct bands {
+    struct band items[BANDS];
+};
+
+/* Of the blocks live at the end, in nanoseconds. */
+struct bands ages_at_end(const struct recording *recording, const struct recorded_lane *lane);
+
+struct bands sizes_at_peak(const struct recorded_lane *lane);
+
+/* The pool's memory that no block uses. It includes what rounding added to the blocks. */
+struct slack {
+    uint64_t trapped_bytes; /* in chunks that also hold a block, and so can't go back */
+    uint64_t trapping_chunks;
+    uint64_t largest_gap; /* in one of those */
+    uint64_t spare_bytes; /* in empty chunks */
+};
+
+/* `time` is the peak's or AT_END. It means nothing for the host, whose small blocks go unseen. */
+struct slack slack_at(const struct recorded_lane *lane, uint64_t time);
+
+#endif

@@ -1,0 +1,30 @@
+/* How a memory's use went over the run, from its timeline. Times are in ticks. */
+#ifndef CLI_REPORT_COURSE_H
+#define CLI_REPORT_COURSE_H
+
+#include "trace/read/recording.h"
+
+struct course {
+    struct file_span spans[TIMELINE_SPANS];
+    size_t count;
+    uint64_t span_ticks;
+    uint64_t start; /* the memory's first use, which may be long after the process began */
+};
+
+void course_read(struct course *course, const struct recording *recording,
+                 const struct recorded_lane *lane);
+
+/* The least that was live in the spans from that of `from` up to, and not including, that of `to`;
+ * or in the first alone, if they are the same. */
+uint64_t course_floor(const struct course *course, uint64_t from, uint64_t to);
+
+/* The most that was live in the spans before that of `time`. */
+uint64_t course_ceiling(const struct course *course, uint64_t time);
+
+/* What nine spans in ten stayed under, from the start until `time`. 0 if they are too few. */
+uint64_t course_usual(const struct course *course, uint64_t time);
+
+/* The present if the process still runs, and otherwise the recording's last time. */
+uint64_t present_time(const struct recording *recording);
+
+#endif

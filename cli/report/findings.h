@@ -1,0 +1,35 @@
+/* The parts of a memory's report that interpret it, as text and as JSON. */
+#ifndef CLI_REPORT_FINDINGS_H
+#define CLI_REPORT_FINDINGS_H
+
+#include "cli/json.h"
+#include "cli/report/verdict.h"
+
+#define MOST_ROWS 5
+#define LABEL "  %-11s"
+
+struct view {
+    const struct recording *recording;
+    struct callers *callers;
+    const struct recorded_lane *lane;
+    const struct recording *earlier; /* a copy to compare with, or NULL */
+};
+
+/* Under a label, wrapped. */
+void print_paragraph(const char *label, const char *text);
+
+void print_verdict(const struct view *view, const struct verdict *verdict);
+void print_advice(const struct view *view, const struct verdict *verdict);
+void print_slack(const struct view *view);
+void print_growth(const struct view *view, const struct growth *growth);
+void print_changes(const struct view *view);
+void print_bands(const struct view *view);
+
+/* Adds keys to the memory's object. */
+void findings_as_json(struct json *json, const struct view *view);
+
+/* Adds `caller` and `file`. */
+void caller_as_json(struct json *json, const struct recording *recording, struct callers *callers,
+                    uint32_t site);
+
+#endif

@@ -1,0 +1,130 @@
+/* The keys are a promise to users: docs/command.md lists them. */
+#include <stdlib.h>
+
+#include "cli/report/advice.h"
+#include "cli/report/analysis.h"
+#include "cli/report/census.h"
+#include "cli/report/findings.h"
+#include "cli/report/since.h"
+
+void caller_as_json(struct json *json, const struct recording *recording, struct callers *callers,
+                    uint32_t site)
+{
+    const struct file_site *record = recording_site(recording, site);
+
+    json_text(json, "caller", callers_name(callers, site));
+    json_text(json, "file", record ? recording_text(recording, record->file) : NULL);
+}
+
+static void add_verdict(struct json *json, const struct view *view, const struct verdict *verdict)
+{
+    char *text = verdict_explain(verdict, view->recording, view->callers);
+
+    json_open(json, "verdict", '{');
+    json_text(json, "finding", word_for_finding(verdict->finding));
+    caller_as_json(json, view->recording, view->callers, verdict->site);
+    json_number_or_null(json, "bytes", verdict->finding, verdict->bytes);
+    json_text(json, "text", text);
+    json_close(json, '}');
+    free(text);
+}
+
+static void add_advice(struct json *json, struct advice advice)
+{
+    json_open(json, "advice", '[');
+    for (size_t i = 0; i < advice.count; i++) {
+        json_open(json, NULL, '{');
+        json_text(json, "topic", advice.tips[i].topic);
+        json_text(json, "text", advice.tips[i].text);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+static void add_growth(struct json *json, const struct view *view, const struct growth *growth)
+{
+    json_open(json, "growing", '[');
+    for (size_t i = 0; i < growth->count; i++) {
+        const struct grower *grower = &growth->items[i];
+
+        json_open(json, NULL, '{');
+        caller_as_json(json, view->recording, view->callers, grower->site);
+        json_number(json, "bytes", grower->bytes);
+        json_number(json, "blocks", grower->blocks);
+        json_number(json, "bytes_per_second", grower->bytes_per_second);
+        json_number(json, "oldest_time_ns", recording_ns(view->recording, grower->since));
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+static void add_changes(struct json *json, const struct view *view)
+{
+    if (!view->earlier) {
+        json_text(json, "since", NULL);
+        return;
+    }
+
+    struct changes changes = changes_since(view->earlier, view->callers, view->lane);
+    json_open(json, "since", '[');
+    for (size_t i = 0; i < changes.count; i++) {
+        const struct change *change = &changes.items[i];
+
+        json_open(json, NULL, '{');
+        json_text(json, "caller", change->caller);
+        json_number(json, "bytes", change->bytes);
+        json_number(json, "blocks", change->blocks);
+        json_number(json, "earlier_bytes", change->earlier_bytes);
+        json_number(json, "earlier_blocks", change->earlier_blocks);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+    changes_clear(&changes);
+}
+
+static void add_bands(struct json *json, const char *key, const char *bound, struct bands bands)
+{
+    json_open(json, key, '[');
+    for (const struct band *band = bands.items; band < bands.items + BANDS; band++) {
+        if (!band->blocks)
+            continue;
+        json_open(json, NULL, '{');
+        json_number_or_null(json, bound, band->bound != UINT64_MAX, band->bound);
+        json_number(json, "bytes", band->bytes);
+        json_number(json, "blocks", band->blocks);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+static void add_slack(struct json *json, const char *key, const struct recorded_lane *lane,
+                      uint64_t time)
+{
+    if (lane->number == TRACE_HOST_LANE) {
+        json_text(json, key, NULL);
+        return;
+    }
+
+    struct slack slack = slack_at(lane, time);
+    json_open(json, key, '{');
+    json_number(json, "gap_bytes", slack.trapped_bytes);
+    json_number(json, "largest_gap_bytes", slack.largest_gap);
+    json_number(json, "chunks_with_gaps", slack.trapping_chunks);
+    json_number(json, "empty_chunk_bytes", slack.spare_bytes);
+    json_close(json, '}');
+}
+
+void findings_as_json(struct json *json, const struct view *view)
+{
+    struct verdict verdict = verdict_reach(view->recording, view->lane);
+
+    add_verdict(json, view, &verdict);
+    add_advice(json, advice_for(view->recording, view->lane, &verdict));
+    add_growth(json, view, &verdict.growth);
+    add_changes(json, view);
+    add_bands(json, "ages_at_end", "under_ns", ages_at_end(view->recording, view->lane));
+    add_bands(json, "sizes_at_peak", "under_bytes", sizes_at_peak(view->lane));
+    add_slack(json, "idle_at_peak", view->lane, view->lane->totals.peak_time);
+    add_slack(json, "idle_at_end", view->lane, AT_END);
+    verdict_clear(&verdict);
+}

@@ -1,0 +1,140 @@
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/report/advice.h"
+#include "cli/report/analysis.h"
+#include "cli/report/census.h"
+#include "cli/report/findings.h"
+#include "cli/report/since.h"
+#include "cli/words.h"
+
+#define PARAGRAPH_WIDTH 86
+
+/* A function stays on one line with its place, which follows it in brackets. */
+static size_t word_end(const char *text, size_t from)
+{
+    size_t end = from + strcspn(text + from, " ");
+
+    while (text[end] && text[end + 1] == '(')
+        end += 1 + strcspn(text + end + 1, " ");
+    return end;
+}
+
+void print_paragraph(const char *label, const char *text)
+{
+    for (; *text; label = "") {
+        size_t length = word_end(text, 0);
+
+        while (text[length] && word_end(text, length + 1) <= PARAGRAPH_WIDTH)
+            length = word_end(text, length + 1);
+        printf(LABEL "%.*s\n", label, (int)length, text);
+        text += length + (text[length] == ' ');
+    }
+}
+
+void print_verdict(const struct view *view, const struct verdict *verdict)
+{
+    char *text = verdict_explain(verdict, view->recording, view->callers);
+
+    print_paragraph("verdict", text);
+    free(text);
+}
+
+void print_advice(const struct view *view, const struct verdict *verdict)
+{
+    struct advice advice = advice_for(view->recording, view->lane, verdict);
+
+    for (size_t i = 0; i < advice.count; i++)
+        print_paragraph("advice", advice.tips[i].text);
+}
+
+void print_slack(const struct view *view)
+{
+    if (view->lane->number == TRACE_HOST_LANE)
+        return;
+
+    struct slack slack = slack_at(view->lane, AT_END);
+    if (slack.trapped_bytes)
+        printf(LABEL "%s in gaps of up to %s, in %s; %s in empty chunks\n", "idle",
+               size_format(slack.trapped_bytes).text, size_format(slack.largest_gap).text,
+               phrase_for_count(slack.trapping_chunks, "chunk").text,
+               size_format(slack.spare_bytes).text);
+}
+
+#define ROW "  %10s %10s %9s %10s  %s\n"
+
+void print_growth(const struct view *view, const struct growth *growth)
+{
+    if (growth->count)
+        printf("\n" ROW, "growing", "a second", "blocks", "since", "allocated by");
+    for (size_t i = 0; i < size_min(growth->count, MOST_ROWS); i++) {
+        const struct grower *grower = &growth->items[i];
+
+        printf(ROW, size_format(grower->bytes).text, size_format(grower->bytes_per_second).text,
+               phrase_for_number(grower->blocks).text,
+               phrase_for_duration(recording_ns(view->recording, grower->since)).text,
+               caller_or_unknown(view->callers, grower->site));
+    }
+    if (growth->count > MOST_ROWS)
+        printf(ROW, "", "", "", "",
+               phrase_for_count(growth->count - MOST_ROWS, "other caller").text);
+}
+
+void print_changes(const struct view *view)
+{
+    if (!view->earlier)
+        return;
+
+    struct changes changes = changes_since(view->earlier, view->callers, view->lane);
+    printf("\n" LABEL "%s from the %s live in the earlier copy, at %s\n", "since",
+           changes.count ? format_change(changes.earlier_bytes, view->lane->totals.live_bytes).text
+                         : "no change",
+           size_format(changes.earlier_bytes).text,
+           phrase_for_duration(recording_ns(view->earlier, view->earlier->last_time)).text);
+    if (changes.count)
+        printf(ROW, "change", "now", "blocks", "before", "allocated by");
+    for (size_t i = 0; i < size_min(changes.count, MOST_ROWS); i++) {
+        const struct change *change = &changes.items[i];
+        char blocks[24];
+
+        snprintf(blocks, sizeof(blocks), "%+" PRId64,
+                 (int64_t)(change->blocks - change->earlier_blocks));
+        printf(ROW, format_change(change->earlier_bytes, change->bytes).text,
+               size_format(change->bytes).text, blocks, size_format(change->earlier_bytes).text,
+               change->caller);
+    }
+    if (changes.count > MOST_ROWS)
+        printf(ROW, "", "", "", "",
+               phrase_for_count(changes.count - MOST_ROWS, "other caller").text);
+    changes_clear(&changes);
+}
+
+#define BAND_ROW "  %10s %9s  %s%s\n"
+
+static void print_band_table(const char *title, const char *measure, struct bands bands,
+                             bool are_ages)
+{
+    bool has_heading = false;
+
+    for (size_t i = 0; i < BANDS; i++) {
+        const struct band *band = &bands.items[i];
+        uint64_t bound = bands.items[size_min(i, BANDS - 2)].bound;
+
+        if (!band->blocks)
+            continue;
+        if (!has_heading)
+            printf("\n" BAND_ROW, title, "blocks", measure, "");
+        has_heading = true;
+        printf(BAND_ROW, size_format(band->bytes).text, phrase_for_number(band->blocks).text,
+               i < BANDS - 1 ? "under " : "at least ",
+               are_ages ? phrase_for_duration(bound).text : size_format(bound).text);
+    }
+}
+
+void print_bands(const struct view *view)
+{
+    print_band_table("still live", "age", ages_at_end(view->recording, view->lane), true);
+    print_band_table("at peak", "size", sizes_at_peak(view->lane), false);
+}

@@ -1,0 +1,178 @@
+/* Healthy programs keep blocks too. Weights were born long ago, and then no more came. Activations
+ * were born just now, and memory has been as high before. A full queue or cache has blocks of all
+ * ages, but the floor under the steps stays level. A caller grows if it is none of these. */
+#include "cli/report/growth.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "cli/report/analysis.h"
+#include "trace/read/array.h"
+
+#define FEWEST_BLOCKS 8
+#define LONGEST_PAUSE_PARTS 3 /* a third of the time for which it has grown */
+#define FEWEST_SPANS 4
+#define LONGEST_BURST_NS (NS_PER_SECOND / 10)
+
+struct search {
+    const struct recording *recording;
+    const struct course *course;
+    uint64_t end;  /* growth must have lasted until about then */
+    uint64_t live; /* in the blocks under study */
+    uint64_t shortest_ns;
+};
+
+/* One site's blocks, oldest first. */
+struct births {
+    const struct file_block *first, *end;
+};
+
+static uint64_t bytes_born(struct births births, uint64_t from, uint64_t to)
+{
+    uint64_t bytes = 0;
+
+    for (const struct file_block *block = births.first; block < births.end; block++)
+        if (block->born >= from && block->born < to)
+            bytes += block->size;
+    return bytes;
+}
+
+/* The longest run of the newest blocks that has no long pause in it, or after it. */
+static struct births unbroken_run(struct births all, uint64_t end)
+{
+    struct births run = {all.end, all.end};
+    uint64_t later = end, pause = 0;
+
+    for (const struct file_block *block = all.end; block-- > all.first; later = block->born) {
+        pause = size_max(pause, size_excess(later, block->born));
+        if (pause <= size_excess(end, block->born) / LONGEST_PAUSE_PARTS)
+            run.first = block;
+    }
+    return run;
+}
+
+/* A caller that serves a whole framework allocated the weights too, just before the steps began. */
+static struct births without_setup(struct births run, uint64_t quarter, uint64_t middle_bytes)
+{
+    uint64_t early = bytes_born(run, 0, run.first->born + quarter);
+
+    if (early > middle_bytes)
+        for (; early > middle_bytes / 2 && run.first + 1 < run.end; run.first++)
+            early -= run.first->size;
+    return run;
+}
+
+static bool raises_memory(const struct search *search, struct births run, uint64_t middle_bytes)
+{
+    const struct course *course = search->course;
+    uint64_t from = run.first->born, to = run.end[-1].born, quarter = (to - from) / 4;
+    bool is_long = to - from >= size_excess(search->end, course->start) / 2;
+
+    if ((to - from) / course->span_ticks < FEWEST_SPANS)
+        return is_long;
+
+    uint64_t rise = size_excess(course_floor(course, to - quarter, to),
+                                course_floor(course, from + quarter, from + 2 * quarter));
+    return rise >= middle_bytes / 2 &&
+           (is_long || size_excess(search->live, course_ceiling(course, from)) >= middle_bytes / 2);
+}
+
+/* The pace is that of the middle half, clear of the set-up and of the step in progress. */
+static bool grows(const struct search *search, struct births all, struct grower *grower)
+{
+    struct births run = unbroken_run(all, search->end);
+
+    if (run.end - run.first < FEWEST_BLOCKS)
+        return false;
+
+    uint64_t from = run.first->born, to = run.end[-1].born, quarter = (to - from) / 4;
+    uint64_t middle_bytes = bytes_born(run, from + quarter, to - quarter);
+    uint64_t ns = recording_ns(search->recording, to - from);
+    if (!middle_bytes || ns <= search->shortest_ns || !raises_memory(search, run, middle_bytes))
+        return false;
+
+    double pace = 2 * (double)middle_bytes * (double)NS_PER_SECOND / (double)ns;
+    run = without_setup(run, quarter, middle_bytes);
+    *grower = (struct grower){
+        .site = run.first->site,
+        .bytes = bytes_born(run, 0, UINT64_MAX),
+        .blocks = (uint64_t)(run.end - run.first),
+        .since = run.first->born,
+        .bytes_per_second = pace < (double)SIZE_LARGEST ? (uint64_t)pace : SIZE_LARGEST,
+    };
+    return true;
+}
+
+static int compare_births(const void *first, const void *second)
+{
+    const struct file_block *a = first, *b = second;
+
+    return a->site != b->site ? order_of(a->site, b->site) : order_of(a->born, b->born);
+}
+
+static int compare_growers(const void *first, const void *second)
+{
+    const struct grower *a = first, *b = second;
+
+    return a->bytes != b->bytes ? order_of(b->bytes, a->bytes) : order_of(a->site, b->site);
+}
+
+static struct growth growth_among(const struct search *search, struct file_block *blocks,
+                                  size_t count)
+{
+    struct growth growth = {0};
+    struct grower grower;
+
+    array_sort(blocks, count, sizeof(*blocks), compare_births);
+    for (struct births site = {blocks, blocks}; site.end < blocks + count; site.first = site.end) {
+        while (site.end < blocks + count && site.end->site == site.first->site)
+            site.end++;
+        if (grows(search, site, &grower)) {
+            array_append(growth.items, growth.count, grower);
+            growth.bytes += grower.bytes;
+        }
+    }
+    array_sort(growth.items, growth.count, sizeof(grower), compare_growers);
+    return growth;
+}
+
+/* `time` is the peak's or AT_END. With no frees to show that the program works in steps, piling up
+ * looks like loading, so it counts only if it is slow, and has not stopped of its own accord. */
+static struct growth growth_at(const struct recording *recording, const struct recorded_lane *lane,
+                               const struct course *course, uint64_t time)
+{
+    const struct file_failure *failure = recorded_failure(lane);
+    struct search search = {recording, course, lane->totals.last_time, 0, 0};
+    size_t count, freed_since = 0;
+    struct file_block *blocks = blocks_at(lane, time, &count);
+
+    for (size_t i = 0; i < count; i++) {
+        search.live += blocks[i].size;
+        freed_since += !block_is_live(&blocks[i]);
+    }
+    bool has_steps =
+        size_excess(lane->totals.frees, freed_since) >= size_max(count / 8, FEWEST_BLOCKS);
+    bool ends_in_failure = failure && failure->time >= lane->totals.peak_time;
+    if (ends_in_failure && time != AT_END)
+        search.end = failure->time;
+    if (!has_steps && !ends_in_failure)
+        search.end = present_time(recording);
+    if (!has_steps)
+        search.shortest_ns = time == AT_END || ends_in_failure ? LONGEST_BURST_NS : UINT64_MAX;
+
+    struct growth growth = growth_among(&search, blocks, count);
+    growth.may_be_loading = !has_steps;
+    free(blocks);
+    return growth;
+}
+
+/* A program that unwinds frees even what it leaked, which then shows only at the peak. */
+struct growth growth_find(const struct recording *recording, const struct recorded_lane *lane,
+                          const struct course *course)
+{
+    struct growth growth = growth_at(recording, lane, course, AT_END);
+
+    if (growth.count || lane->totals.live_bytes >= lane->totals.peak_live_bytes)
+        return growth;
+    return growth_at(recording, lane, course, lane->totals.peak_time);
+}

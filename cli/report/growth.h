@@ -1,0 +1,25 @@
+/* The callers whose blocks pile up step after step. This needs no events, and so covers the whole
+ * run however often the ring has wrapped: a leak's live blocks were born all along it. */
+#ifndef CLI_REPORT_GROWTH_H
+#define CLI_REPORT_GROWTH_H
+
+#include "cli/report/course.h"
+
+struct grower {
+    uint32_t site;
+    uint64_t bytes, blocks; /* born since `since`, and not freed */
+    uint64_t since;
+    uint64_t bytes_per_second;
+};
+
+struct growth {
+    struct grower *items; /* the most bytes first; for free */
+    size_t count;
+    uint64_t bytes;
+    bool may_be_loading; /* hardly anything was freed meanwhile */
+};
+
+struct growth growth_find(const struct recording *recording, const struct recorded_lane *lane,
+                          const struct course *course);
+
+#endif

@@ -1,0 +1,111 @@
+#include "cli/report/ranks.h"
+
+#include <stdlib.h>
+
+#include "cli/report/analysis.h"
+#include "trace/read/array.h"
+
+bool is_worse(const struct standing *a, const struct standing *b)
+{
+    if (!a || !b)
+        return a != NULL;
+    if (a->has_failed != b->has_failed)
+        return a->has_failed;
+    if ((a->finding == FINDING_LEAK) != (b->finding == FINDING_LEAK))
+        return a->finding == FINDING_LEAK;
+    if ((a->lane < TRACE_DEVICES) != (b->lane < TRACE_DEVICES))
+        return a->lane < TRACE_DEVICES;
+    return a->peak_live_bytes > b->peak_live_bytes;
+}
+
+static const struct standing *worst_from(const struct standings *standings, size_t first)
+{
+    const struct standing *worst = NULL;
+
+    for (size_t i = first; i < standings->count; i++)
+        if (is_worse(&standings->items[i], worst))
+            worst = &standings->items[i];
+    return worst;
+}
+
+const struct standing *standings_add(struct standings *standings, const char *name,
+                                     const struct recording *recording)
+{
+    size_t first = standings->count;
+
+    for (uint32_t i = 0; i < TRACE_LANES; i++) {
+        const struct recorded_lane *lane = recording->lanes[i];
+
+        if (!lane_has_news(lane))
+            continue;
+
+        struct verdict verdict = verdict_reach(recording, lane);
+        struct standing standing = {
+            .trace = name,
+            .rank = recording->layout.header.rank,
+            .pid = recording->layout.header.pid,
+            .ending = recording->ending,
+            .lane = i,
+            .finding = verdict.finding,
+            .has_failed = lane->totals.failures,
+            .peak_live_bytes = lane->totals.peak_live_bytes,
+            .peak_reserved_bytes = lane->totals.peak_reserved_bytes,
+            .live_bytes = lane->totals.live_bytes,
+        };
+        array_append(standings->items, standings->count, standing);
+        verdict_clear(&verdict);
+    }
+    return worst_from(standings, first);
+}
+
+struct peer {
+    const struct standing *standing;
+};
+
+static int compare_peers(const void *a, const void *b)
+{
+    return order_of(((const struct peer *)a)->standing->peak_live_bytes,
+                    ((const struct peer *)b)->standing->peak_live_bytes);
+}
+
+/* A rank often touches a device besides its own, so each process is counted by its fullest. */
+static const struct standing *median_peer(const struct standings *standings,
+                                          const struct standing *own)
+{
+    struct peer *peers = array_new(standings->count, sizeof(*peers));
+    size_t count = 0;
+
+    for (size_t i = 0; i < standings->count; i++) {
+        const struct standing *other = &standings->items[i];
+
+        if (other->trace == own->trace ||
+            (own->lane < TRACE_DEVICES ? other->lane >= TRACE_DEVICES : other->lane != own->lane))
+            continue;
+        if (!count || peers[count - 1].standing->trace != other->trace)
+            peers[count++].standing = other;
+        else if (other->peak_live_bytes > peers[count - 1].standing->peak_live_bytes)
+            peers[count - 1].standing = other;
+    }
+    array_sort(peers, count, sizeof(*peers), compare_peers);
+
+    const struct standing *median = count ? peers[count / 2].standing : NULL;
+    free(peers);
+    return median;
+}
+
+/* Trouble that the median rank shares is the whole job's. */
+struct outlier outlier_among(const struct standings *standings)
+{
+    const struct standing *worst = worst_from(standings, 0);
+    const struct standing *median = worst ? median_peer(standings, worst) : NULL;
+
+    if (!median)
+        return (struct outlier){0};
+    if (worst->has_failed && !median->has_failed)
+        return (struct outlier){worst, median, "out-of-memory"};
+    if (worst->finding == FINDING_LEAK && median->finding != FINDING_LEAK)
+        return (struct outlier){worst, median, "leak"};
+    if (size_excess(worst->peak_live_bytes, median->peak_live_bytes) > median->peak_live_bytes / 5)
+        return (struct outlier){worst, median, "peak"};
+    return (struct outlier){NULL, median, NULL};
+}

@@ -1,0 +1,40 @@
+/* The processes of a job side by side, and the one that stands out. */
+#ifndef CLI_REPORT_RANKS_H
+#define CLI_REPORT_RANKS_H
+
+#include "cli/report/verdict.h"
+#include "cli/traces.h"
+
+/* One memory of one process. */
+struct standing {
+    const char *trace; /* its name, which is not copied */
+    int32_t rank, pid;
+    enum ending ending;
+    uint32_t lane;
+    enum finding finding;
+    bool has_failed;
+    uint64_t peak_live_bytes, peak_reserved_bytes, live_bytes;
+};
+
+/* All zeroes is empty. Free the items. */
+struct standings {
+    struct standing *items;
+    size_t count;
+};
+
+/* Adds each memory that has news. Returns the worst of these, until the next call; or NULL. */
+const struct standing *standings_add(struct standings *standings, const char *name,
+                                     const struct recording *recording);
+
+/* A failure outranks a leak, and a leak any peak; a device's peak outranks any other. */
+bool is_worse(const struct standing *a, const struct standing *b);
+
+struct outlier {
+    const struct standing *standing; /* NULL if none stands out */
+    const struct standing *median;   /* by peak, of the same kind of memory in other processes */
+    const char *reason;              /* "out-of-memory", "leak" or "peak" */
+};
+
+struct outlier outlier_among(const struct standings *standings);
+
+#endif

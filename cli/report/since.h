@@ -1,0 +1,46 @@
+/* What has changed since an earlier copy of a trace, caller by caller. */
+#ifndef CLI_REPORT_SINCE_H
+#define CLI_REPORT_SINCE_H
+
+#include "cli/callers.h"
+
+/* All zeroes is none. */
+struct copies {
+    struct recording **items;
+    size_t count;
+};
+
+/* Adds the traces that `name` stands for. Says why, and returns false, if any is not whole. */
+bool copies_open(struct copies *copies, const char *name);
+void copies_close(struct copies *copies);
+
+/* The latest copy of this process; or else the only one of its rank, from another run. Says why,
+ * and returns NULL, if there are copies but none will do. */
+const struct recording *copies_match(const struct copies *copies,
+                                     const struct recording *recording);
+
+struct change {
+    char *caller;
+    uint64_t bytes, blocks, earlier_bytes, earlier_blocks;
+};
+
+struct changes {
+    struct change *items; /* the greatest gain first; callers that didn't change are left out */
+    size_t count;
+    uint64_t earlier_bytes; /* all that was live */
+};
+
+/* Callers are matched by name, which holds from one run to another. */
+struct changes changes_since(const struct recording *earlier, struct callers *callers,
+                             const struct recorded_lane *lane);
+
+/* The same, between two peaks. */
+struct changes changes_between_peaks(const struct recording *other,
+                                     const struct recorded_lane *other_lane,
+                                     struct callers *callers, const struct recorded_lane *lane);
+void changes_clear(struct changes *changes);
+
+/* "+1.50 MiB", "-12 B" or "0". */
+struct size_text format_change(uint64_t earlier, uint64_t later);
+
+#endif

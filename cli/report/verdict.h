@@ -1,0 +1,38 @@
+/* What went wrong with a memory, if anything, and whose doing it was. It reads no events. */
+#ifndef CLI_REPORT_VERDICT_H
+#define CLI_REPORT_VERDICT_H
+
+#include "cli/callers.h"
+#include "cli/report/growth.h"
+
+enum finding {
+    FINDING_NONE,
+    FINDING_LEAK,
+    FINDING_SPIKE,
+    FINDING_FRAGMENTATION,
+    FINDING_TOO_LARGE, /* a request failed, and none of the others explains it */
+};
+
+struct verdict {
+    enum finding finding;
+    uint32_t site;  /* who is most to blame; 0 for fragmentation */
+    uint64_t bytes; /* leaked; above the usual; idle; or needed in all */
+    uint64_t usual; /* for a spike: the level that it rose from, */
+    uint64_t time;  /* and when */
+    struct growth growth;
+};
+
+struct verdict verdict_reach(const struct recording *recording, const struct recorded_lane *lane);
+void verdict_clear(struct verdict *verdict);
+
+/* "none", "leak", "spike", "fragmentation" or "too-large": part of the JSON. */
+const char *word_for_finding(enum finding finding);
+
+/* Returns a sentence or two, for free. */
+char *verdict_explain(const struct verdict *verdict, const struct recording *recording,
+                      struct callers *callers);
+
+/* Never empty. */
+const char *caller_or_unknown(struct callers *callers, uint32_t site);
+
+#endif

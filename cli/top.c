@@ -1,0 +1,260 @@
+/* gpupool top. Each frame reads the totals and the table of blocks, and never the events. It leaves
+ * the terminal's modes alone, so no signal can leave them wrong. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "cli/command.h"
+#include "cli/report/analysis.h"
+#include "cli/report/ranks.h"
+#include "cli/report/since.h"
+#include "cli/words.h"
+#include "trace/read/array.h"
+#include "trace/summary.h"
+
+#define MOST_HOLDERS 10
+#define LONGEST_INTERVAL 86400
+#define MOST_FRAMES 1e15
+
+enum {
+    FLAG_INTERVAL,
+    FLAG_FRAMES,
+};
+
+/* Its descriptor keeps the trace readable after the process has gone. */
+struct watched {
+    char *name;
+    struct recording *latest, *previous;
+};
+
+struct watch {
+    struct watched *items;
+    size_t count;
+    uint64_t elapsed_ns; /* between `previous` and `latest` */
+};
+
+static bool adopt(const char *name, struct recording *recording, void *context)
+{
+    struct watch *watch = context;
+    struct watched watched = {string_new("%s", name), recording, NULL};
+
+    array_append(watch->items, watch->count, watched);
+    return true;
+}
+
+static bool is_watched(const struct watch *watch, const char *name)
+{
+    for (size_t i = 0; i < watch->count; i++)
+        if (strcmp(watch->items[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+/* Ranks make their traces at different times. One that can't be read yet is tried again. */
+static void adopt_newcomers(struct watch *watch, char *const *names)
+{
+    struct trace_list traces = {0};
+    struct problem ignored = {""};
+
+    for (; *names; names++)
+        trace_list_add(&traces, *names, &ignored);
+    for (size_t i = 0; i < traces.count; i++) {
+        const struct located *trace = &traces.items[i];
+        int file = is_watched(watch, trace->name) ? -1 : open(trace->path, O_RDONLY | O_CLOEXEC);
+        struct recording *recording = file < 0 ? NULL : recording_open(file, &ignored);
+
+        if (recording)
+            adopt(trace->name, recording, watch);
+    }
+    trace_list_clear(&traces);
+}
+
+static void refresh(struct watched *watched)
+{
+    struct problem ignored = {""};
+    int file = fcntl(watched->latest->descriptor, F_DUPFD_CLOEXEC, 0);
+    struct recording *recording = file < 0 ? NULL : recording_open(file, &ignored);
+
+    recording_close(watched->previous);
+    watched->previous = recording ? watched->latest : NULL;
+    watched->latest = recording ? recording : watched->latest;
+}
+
+#define MEMORY_ROW "%4s %7s %-8s %9s %10s %9s %9s %8s  %s%s\n"
+
+static void draw_memory(FILE *out, const struct watch *watch, const struct watched *watched,
+                        const struct standing *standing)
+{
+    const struct file_lane *now = &watched->latest->lanes[standing->lane]->totals;
+    const struct recorded_lane *before =
+        watched->previous ? watched->previous->lanes[standing->lane] : NULL;
+    char rank[16] = "-", pid[16], pace[24] = "-";
+
+    if (standing->rank >= 0)
+        snprintf(rank, sizeof(rank), "%d", standing->rank);
+    snprintf(pid, sizeof(pid), "%d", standing->pid);
+    if (before)
+        snprintf(pace, sizeof(pace), "%.0f",
+                 (double)size_excess(lane_allocations(now), lane_allocations(&before->totals)) *
+                     (double)NS_PER_SECOND / (double)watch->elapsed_ns);
+    fprintf(out, MEMORY_ROW, rank, pid, lane_name(standing->lane).text,
+            size_format(now->live_bytes).text,
+            before ? format_change(before->totals.live_bytes, now->live_bytes).text : "-",
+            size_format(now->reserved_bytes).text, size_format(now->peak_live_bytes).text, pace,
+            word_for_ending(standing->ending), standing->has_failed ? ", out of memory" : "");
+}
+
+#define HOLDER_ROW "%10s %9s  %s\n"
+
+static void draw_holders(FILE *out, struct recording *recording, uint32_t number)
+{
+    const struct recorded_lane *lane = recording->lanes[number];
+    struct callers *callers = callers_open(recording);
+
+    merge_callers(recording, callers);
+
+    struct holders holders = holders_at_end(lane);
+    struct verdict verdict = verdict_reach(recording, lane);
+    char *text = verdict_explain(&verdict, recording, callers);
+
+    fprintf(out, "\n%s of pid %d\n%s\n\n" HOLDER_ROW, lane_name(number).text,
+            recording->layout.header.pid, text, "live", "blocks", "allocated by");
+    for (size_t i = 0; i < size_min(holders.count, MOST_HOLDERS); i++)
+        fprintf(out, HOLDER_ROW, size_format(holders.items[i].bytes).text,
+                phrase_for_number(holders.items[i].blocks).text,
+                caller_or_unknown(callers, holders.items[i].site));
+    free(text);
+    verdict_clear(&verdict);
+    free(holders.items);
+    callers_close(callers);
+}
+
+static void draw(FILE *out, const struct watch *watch)
+{
+    struct recording *troubled = NULL;
+    struct standing worst = {0};
+
+    fprintf(out, MEMORY_ROW, "rank", "pid", "memory", "live", "change", "reserved", "peak",
+            "allocs/s", "state", "");
+    for (size_t i = 0; i < watch->count; i++) {
+        const struct watched *watched = &watch->items[i];
+        struct standings own = {0};
+        const struct standing *standing = standings_add(&own, watched->name, watched->latest);
+
+        for (size_t j = 0; j < own.count; j++)
+            draw_memory(out, watch, watched, &own.items[j]);
+        if (standing && (!troubled || is_worse(standing, &worst))) {
+            worst = *standing;
+            troubled = watched->latest;
+        }
+        free(own.items);
+    }
+    if (troubled)
+        draw_holders(out, troubled, worst.lane);
+}
+
+/* Over the last frame, without scrolling. A long line goes on in the next row. */
+static void paint(const char *text, struct winsize window)
+{
+    unsigned row = 1, column = 0;
+
+    fputs("\033[H", stdout);
+    for (; *text && row < window.ws_row; text++) {
+        bool starts_character = (*text & 0xc0) != 0x80;
+
+        if (*text == '\n' || (starts_character && column + 1 >= window.ws_col)) {
+            fputs("\033[K\n", stdout);
+            column = 0;
+            if (++row == window.ws_row || *text == '\n')
+                continue;
+        }
+        putchar(*text);
+        column += starts_character;
+    }
+    fputs("\033[J", stdout);
+}
+
+static bool show(const struct watch *watch)
+{
+    const char *terminal = getenv("TERM");
+    struct winsize window = {0};
+    char *text = NULL;
+    size_t size;
+    FILE *frame = or_exit(open_memstream(&text, &size));
+
+    draw(frame, watch);
+    fclose(frame);
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_row &&
+        !(terminal && strcmp(terminal, "dumb") == 0))
+        paint(or_exit(text), window);
+    else
+        puts(or_exit(text));
+    free(text);
+    return fflush(stdout) == 0;
+}
+
+static bool any_runs(const struct watch *watch)
+{
+    for (size_t i = 0; i < watch->count; i++)
+        if (watch->items[i].latest->ending == ENDING_RUNNING)
+            return true;
+    return false;
+}
+
+static double number_of(const struct arguments *arguments, int flag, double fallback, double least,
+                        double most)
+{
+    const char *text = arguments->flags[flag];
+    char *end = NULL;
+    double number = text ? strtod(text, &end) : fallback;
+
+    if (text && (*end || !(number >= least && number <= most))) {
+        say("%s: \"%s\" is not a number from %g to %g", command_top.flags[flag].name, text, least,
+            most);
+        exit(EXIT_USAGE);
+    }
+    return number;
+}
+
+static int top(const struct arguments *arguments)
+{
+    double seconds = number_of(arguments, FLAG_INTERVAL, 1, 0.01, LONGEST_INTERVAL);
+    uint64_t frames = (uint64_t)number_of(arguments, FLAG_FRAMES, MOST_FRAMES, 1, MOST_FRAMES);
+    uint64_t ns = (uint64_t)(seconds * (double)NS_PER_SECOND), read_ns = clock_ns();
+    struct timespec interval = {(time_t)(ns / NS_PER_SECOND), (long)(ns % NS_PER_SECOND)};
+    struct trace_list traces = {0};
+    struct watch watch = {0};
+    bool succeeded = traces_find(&traces, arguments->operands);
+
+    succeeded &= traces_visit(&traces, adopt, &watch);
+    trace_list_clear(&traces);
+    while (watch.count && show(&watch) && --frames && any_runs(&watch)) {
+        nanosleep(&interval, NULL);
+        watch.elapsed_ns = clock_ns() - read_ns;
+        read_ns += watch.elapsed_ns;
+        for (size_t i = 0; i < watch.count; i++)
+            refresh(&watch.items[i]);
+        adopt_newcomers(&watch, arguments->operands);
+    }
+    for (size_t i = 0; i < watch.count; i++) {
+        recording_close(watch.items[i].latest);
+        recording_close(watch.items[i].previous);
+        free(watch.items[i].name);
+    }
+    free(watch.items);
+    return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const struct command command_top = {
+    .name = "top",
+    .usage = "[--interval SECONDS] [--frames COUNT] TRACE...",
+    .purpose = "Watch a running job's memory, and who holds it",
+    .run = top,
+    .operands = OPERANDS_TRACES,
+    .flags = {[FLAG_INTERVAL] = {"--interval", "SECONDS", "The time between frames (default 1)"},
+              [FLAG_FRAMES] = {"--frames", "COUNT", "Stop after this many, if the job still runs"}},
+};

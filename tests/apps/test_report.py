@@ -1,0 +1,205 @@
+"""What `gpupool report` and `gpupool top` make of real runs, with planted faults and without."""
+
+import fcntl
+import json
+import os
+import pty
+import re
+import shutil
+import struct
+import subprocess
+import termios
+
+import pytest
+
+MIB = 1 << 20
+SCREEN_LINES = 24
+
+
+@pytest.fixture(scope="session")
+def compile_job(root, build, tmp_path_factory):
+    def compile_job(name):
+        program = tmp_path_factory.mktemp("job") / name
+        toolkit = subprocess.check_output([root / "scripts/find-toolkit.sh"], text=True).strip()
+        headers = f"{toolkit or build / 'cuda'}/include"
+        source = root / "tests/apps/troubled_job.c"
+        flags = ["-I", headers, "-L", build / "sim", "-lcuda"]
+        subprocess.run(["cc", "-o", program, source, *flags], check=True)
+        return program
+
+    return compile_job
+
+
+@pytest.fixture(scope="session")
+def program(compile_job):
+    return compile_job("job")
+
+
+@pytest.fixture
+def job(preloaded, program):
+    """job(fault, ending, SETTING=value) runs it, and returns the name of its trace."""
+
+    def job(fault, ending="kill", trace="t", rank="", program=program, **settings):
+        env = {f"GPUPOOL_{name}": value for name, value in settings.items()} | {"RANK": rank}
+        preloaded(program, fault, ending, trace=trace, env=env, simulator=True, status=None)
+        return trace
+
+    return job
+
+
+@pytest.fixture
+def device(report):
+    return lambda trace: report(trace)["processes"][0]["memories"][0]
+
+
+@pytest.fixture
+def paused(program, library, build, tmp_path):
+    """A leaking job, half done. A line on its input takes it to its last step, and another out."""
+    env = {"LD_PRELOAD": library, "LD_LIBRARY_PATH": build / "sim", "GPUPOOL_TRACE": tmp_path / "t"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([program, "leak", "wait"], env=env, **pipes) as process:
+        assert process.stdout.readline() == "ready\n"
+        yield process
+        process.kill()
+
+
+def resume(process):
+    print(file=process.stdin, flush=True)
+    return process.stdout.readline()
+
+
+def first_screen(gpupool, *arguments):
+    return " ".join(
+        " ".join(gpupool("report", *arguments).stdout.splitlines()[:SCREEN_LINES]).split()
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "ending", "settings", "finding", "culprit"),
+    [
+        ("leak", "kill", {}, "leak", "remember"),
+        ("leak", "unwind", {}, "leak", "remember"),
+        ("leak", "kill", {"LIMIT": "600M"}, "leak", "remember"),
+        ("leak", "unwind", {"LIMIT": "600M"}, "leak", "remember"),
+        ("late-leak", "kill", {}, "leak", "remember"),
+        ("one-caller", "kill", {}, "leak", "load_weight"),
+        ("spike", "kill", {}, "spike", "evaluate"),
+        ("spike", "kill", {"LIMIT": "600M"}, "spike", "evaluate"),
+        ("fragmentation", "kill", {"LIMIT": "1G", "REALLOCATE": "64M"}, "fragmentation", None),
+        ("none", "kill", {"LIMIT": "128M"}, "too-large", "load_weight"),
+    ],
+)
+def test_a_planted_fault_is_named(job, device, gpupool, fault, ending, settings, finding, culprit):
+    memory = device(job(fault, ending, **settings))
+    verdict = memory["verdict"]
+    assert (verdict["finding"], memory["failures"]) == (finding, "LIMIT" in settings)
+    assert (verdict["caller"] and verdict["caller"].split()[0]) == culprit
+    assert finding in [tip["topic"] for tip in memory["advice"]]
+    assert verdict["text"] in first_screen(gpupool, "t")
+
+
+@pytest.mark.parametrize("ending", ["kill", "unwind"])
+@pytest.mark.parametrize("habit", ["none", "warm-cache", "queue", "random-cache"])
+def test_a_healthy_job_raises_no_alarm(job, device, habit, ending):
+    memory = device(job(habit, ending))
+    assert memory["allocations"] > 7000
+    assert (memory["verdict"]["finding"], memory["growing"]) == ("none", [])
+    assert {tip["topic"] for tip in memory["advice"]} <= {"stalls"}
+
+
+def test_a_leak_is_measured_though_the_ring_has_wrapped(job, device):
+    memory = device(job("leak", TRACE_SIZE="64K"))
+    assert memory["lost_events"] > 10_000
+    (grower,) = memory["growing"]
+    assert (grower["bytes"], grower["blocks"]) == (
+        pytest.approx(600 * MIB, 0.3),
+        grower["bytes"] // (2 * MIB),
+    )
+    assert sum(band["bytes"] for band in memory["ages_at_end"]) == memory["live_bytes"]
+    assert [band["under_bytes"] for band in memory["sizes_at_peak"]] == [16 * MIB]
+    assert memory["sizes_at_peak"][0]["bytes"] == memory["peak_live_bytes"]
+
+
+def test_idle_memory_adds_up(job, device):
+    memory = device(job("fragmentation", LIMIT="1G", REALLOCATE="64M"))
+    idle = memory["idle_at_end"]
+    unused = memory["reserved_bytes"] - memory["live_bytes"]
+    assert idle["gap_bytes"] + idle["empty_chunk_bytes"] == unused
+    assert idle["gap_bytes"] > 500 * MIB
+    assert 7 * MIB <= idle["largest_gap_bytes"] < 64 * MIB
+
+
+def test_a_frameworks_segments_get_its_setting(job, device, compile_job):
+    def advice(name):
+        memory = device(job("none", trace=name + ".trace", program=compile_job(name), LIMIT="96M"))
+        return " ".join(tip["text"] for tip in memory["advice"] if tip["topic"] == "segments")
+
+    assert "backend:cudaMallocAsync" in advice("libc10_cuda.so")
+    assert "XLA_PYTHON_CLIENT_ALLOCATOR=platform" in advice("xla_cuda_plugin.so")
+    assert advice("libmine.so") == ""
+
+
+def test_since_an_earlier_copy(paused, gpupool, tmp_path):
+    shutil.copy(tmp_path / "t", tmp_path / "before")
+    assert resume(paused) == "ready\n"
+    whole = json.loads(gpupool("report", "--json", "--since", "before", paused.pid).stdout)
+    (change,) = whole["processes"][0]["memories"][0]["since"]
+    assert (change["earlier_blocks"], change["blocks"], change["bytes"]) == (151, 300, 600 * MIB)
+    assert "+298 MiB 600 MiB +149 302 MiB remember" in first_screen(gpupool, "--since=before", "t")
+    assert "swap the two" in gpupool("report", "--since", "t", "before", status=1).stderr
+    assert "No such file" in gpupool("report", "--since", "missing", "t", status=1).stderr
+
+
+def test_the_outlier_among_ranks(job, report, gpupool):
+    for rank in 0, 1, 3:
+        job("none", trace="ranks/", rank=rank)
+    assert report("ranks")["outlier"] is None
+    assert "No process stands out" in first_screen(gpupool, "ranks")
+
+    job("leak", trace="ranks/", rank=2)
+    outlier = report("ranks")["outlier"]
+    assert (outlier["rank"], outlier["reason"]) == (2, "leak")
+    assert outlier["median_peak_live_bytes"] == 168 * MIB
+    screen = first_screen(gpupool, "ranks")
+    assert "The outlier is rank 2" in screen
+    assert "The largest difference is +598 MiB, from remember" in screen
+    assert "A leak: remember" in screen
+
+
+def test_top_follows_a_job_to_its_end(paused, build):
+    command = [build / "gpupool", "top", "--interval", "0.05", str(paused.pid)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as top:
+        assert "allocs/s" in top.stdout.readline()
+        assert re.search(r"device 0 +398 MiB .* running", top.stdout.readline())
+        resume(paused)
+        paused.kill()
+        rest = top.stdout.read()
+    assert top.returncode == 0
+    assert "\x1b" not in rest
+    assert re.search(r"device 0 +696 MiB .* killed\n", rest)
+    assert re.search(r"600 MiB +300  remember", rest)
+
+
+def test_top_fits_a_terminal(paused, build):
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 6, 40, 0, 0))
+    command = [build / "gpupool", "top", "--frames=2", "--interval=0.01", str(paused.pid)]
+    subprocess.run(command, stdout=theirs, env={"TERM": "xterm"}, check=True)
+    os.write(theirs, b"END")
+    shown = b""
+    while not shown.endswith(b"END"):
+        shown += os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+    frames = shown.decode().split("\x1b[H")[1:]
+    assert len(frames) == 2
+    for frame in frames:
+        lines = re.sub(r"\x1b\[.", "", frame).split("\r\n")
+        assert len(lines) <= 6
+        assert max(map(len, lines)) < 40
+        assert "398 MiB" in frame
+
+
+@pytest.mark.parametrize("flag", ["--interval=0", "--interval=soon", "--frames=0", "--frames="])
+def test_top_refuses_a_bad_number(gpupool, flag):
+    assert "is not a number from" in gpupool("top", flag, "t", status=2).stderr

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/map.h"
+#include "cli/progress.h"
 #include "cli/report/analysis.h"
 #include "cli/report/page.h"
 #include "cli/words.h"
@@ -63,10 +64,12 @@ static size_t band_of(const struct curve *curve, const struct file_stream *strea
 static void find_starts(struct curves *curves, struct recording *recording)
 {
     struct events *events = events_open(recording);
+    struct progress progress = progress_start("surveying events", recording->last_time);
     struct map seen = {0};
     struct event event;
 
     while (events_next(events, &event)) {
+        progress_step(&progress, event.time);
         if (event.stream && event.stream->overwritten && !map_get(&seen, (uintptr_t)event.stream)) {
             map_put(&seen, (uintptr_t)event.stream, &seen);
             curves->lanes[event.lane].start = event.time;
@@ -83,6 +86,7 @@ static void find_starts(struct curves *curves, struct recording *recording)
                 curves->lanes[i].start = size_max(curves->lanes[i].start, end);
         }
     }
+    progress_end(&progress);
     map_clear(&seen);
     events_close(events);
 }
@@ -171,9 +175,13 @@ struct curves *curves_open(struct recording *recording, size_t detail)
             start_curve(&curves->lanes[i], recording->lanes[i], recording->last_time, detail);
 
     struct events *events = events_open(recording);
-    while (events_next(events, &event))
+    struct progress progress = progress_start("reading events", recording->last_time);
+    while (events_next(events, &event)) {
+        progress_step(&progress, event.time);
         if (event.time >= curves->lanes[event.lane].start)
             replay(&curves->lanes[event.lane], &event, detail);
+    }
+    progress_end(&progress);
     events_close(events);
     return curves;
 }

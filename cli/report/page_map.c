@@ -38,7 +38,8 @@ static int largest_first(const void *a, const void *b)
 
 static void add(struct blocks *blocks, const struct file_block *block)
 {
-    array_append(blocks->items, blocks->count, block);
+    blocks->items = array_extend(blocks->items, blocks->count, sizeof(void *));
+    blocks->items[blocks->count++] = block;
     blocks->bytes += block->size;
 }
 

@@ -1,6 +1,7 @@
 // Live and reserved memory over time, stacked by stream.
 
-const PLOT = { left: 66, right: 8, top: 22, bottom: 24, height: 300 };
+const PLOT = { left: 66, right: 8, top: 34, bottom: 24, height: 300 };
+const HEADROOM = 1.04;
 
 function bandsOf({ streams, stream_count: total }, memory) {
   const plain = memory === "device" ? "synchronous calls" : "live";
@@ -61,7 +62,7 @@ function axes(x, y, from, to, top, width) {
 
 function plot(memory, bands, all, [from, to], width, zoom) {
   const steps = all.filter((step) => step.to >= from && step.from <= to);
-  const top = 1.06 * Math.max(1024, ...steps.map((step) => Math.max(step.live, step.reserved)));
+  const top = HEADROOM * Math.max(1024, ...steps.map((step) => Math.max(step.live, step.reserved)));
   const inner = width - PLOT.left - PLOT.right;
   const x = (time) => PLOT.left + inner * clamp((time - from) / (to - from), 0, 1);
   const y = (bytes) => PLOT.top + (PLOT.height - PLOT.top - PLOT.bottom) * (1 - bytes / top);
@@ -82,8 +83,10 @@ function plot(memory, bands, all, [from, to], width, zoom) {
   marks.push(svg("path", { class: "floor", d: `M${x(from)} ${y(steps[0]?.least ?? 0)}${line((step) => step.least)}` }));
   if (memory.peak_live_bytes && isShown(memory.peak_time)) {
     const height = y(memory.peak_live_bytes);
+    const reserved = y(top / HEADROOM);
+    const above = height - reserved < 30 ? Math.min(height, reserved) : height;
     marks.push(svg("circle", { cx: x(memory.peak_time), cy: height, r: 3.5, fill: "var(--ink)" }));
-    marks.push(note(memory.peak_time, height - 6, `peak ${size(memory.peak_live_bytes)}`));
+    marks.push(note(memory.peak_time, Math.max(26, above - 7), `peak ${size(memory.peak_live_bytes)}`));
   }
   if (memory.failure && isShown(memory.failure.time)) {
     const at = x(memory.failure.time);

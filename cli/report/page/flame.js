@@ -2,15 +2,28 @@
 
 const FRAME_PITCH = 23;
 
-// A frame comes after its caller, and the heaviest first.
-function treeOf(frames) {
+// A frame comes after its caller. One that isn't shown leaves what it allocated to that caller, and
+// frames of one name under one caller become one.
+function treeOf(frames, names, isShown) {
   const nodes = new Map();
+  const make = (site, parent) => ({ site, parent, bytes: 0, blocks: 0, own: 0, byName: new Map() });
   for (const [site, caller, bytes, blocks, own] of frames) {
     const parent = site ? nodes.get(caller) : undefined;
-    const node = { site, bytes, blocks, own, parent, children: [] };
-    parent?.children.push(node);
+    const name = names.frame(site);
+    const isOutermost = !caller && own > 0;
+    let node = parent;
+    if (!parent || isShown(site) || isOutermost) {
+      node = parent?.byName.get(name) ?? make(site, parent);
+      parent?.byName.set(name, node);
+      node.bytes += bytes;
+      node.blocks += blocks;
+    }
+    if (own && !node.own) node.holder = site;
+    node.own += own;
     nodes.set(site, node);
   }
+  for (const node of new Set(nodes.values()))
+    node.children = [...node.byName.values()].sort((a, b) => b.bytes - a.bytes);
   return nodes.get(0);
 }
 
@@ -20,12 +33,12 @@ function flameGraph(root, focus, names, width, zoom) {
   const box = (node, row, left, span, kind = "") => {
     const name = node.parent ? names.frame(node.site) : "all";
     const plain = !node.parent || names.isNative(node.site) ? "var(--native)" : "var(--python)";
-    const paint = node.parent && node.own ? names.colour(node.site) : plain;
+    const paint = node.parent && node.own > node.bytes / 2 ? names.colour(node.holder) : plain;
     const hidden = node.bytes - node.own - sum(node.children.map((child) => child.bytes));
     const lines = () => [
       named(name),
       `${size(node.bytes)} in ${count(node.blocks, "block")}, ${share(node.bytes, root.bytes)} of all`,
-      node.own > 0 && node.own < node.bytes && `${size(node.own)} allocated ${node.parent ? "here" : "by unknown callers"}`,
+      node.own > 0 && node.own < node.bytes && `${size(node.own)} allocated ${node.parent ? "here" : "by callers not shown"}`,
       hidden > 0 && `${size(hidden)} in frames too small to show`,
     ];
     const style = `top: ${row * FRAME_PITCH}px; left: ${left}px; width: ${span}px; background: ${paint}`;
@@ -68,16 +81,22 @@ function holdersTable(held, names) {
 
 function drawHolders(id, title, held, names) {
   const { width, show } = card(id, title);
-  const root = treeOf(held.frames);
-  if (!root.bytes) return show([], html("p", { class: "faint" }, "Nothing was live."));
+  if (!held.bytes) return show([], html("p", { class: "faint" }, "Nothing was live."));
 
-  const isFlat = root.children.every((child) => !child.children.length);
-  const draw = (focus) =>
+  const whole = treeOf(held.frames, names, () => true);
+  const python = treeOf(held.frames, names, (site) => !names.isNative(site));
+  const isFlat = whole.children.every((child) => !child.children.length);
+  const hasBoth = held.frames.some(([site, caller]) => caller && names.isNative(site) !== names.isNative(caller));
+  const other = (root) => (root === whole ? python : whole);
+  const draw = (root, focus = root) =>
     show(
-      [focus !== root && button("Reset zoom", () => draw(root))],
-      flameGraph(root, focus, names, width, draw),
+      [
+        focus !== root && button("Reset zoom", () => draw(root)),
+        hasBoth && button("Native frames", () => draw(other(root)), root === whole),
+      ],
+      flameGraph(root, focus, names, width, (node) => draw(root, node)),
       holdersTable(held, names),
       hint(`Width is bytes, and a frame lies under its caller. Click one to zoom.${isFlat ? " This trace has one frame for each call." : ""}`),
     );
-  return draw(root);
+  return draw(hasBoth && python.own < python.bytes / 2 ? python : whole);
 }

@@ -54,7 +54,7 @@ function layOut(regions, names, width, zoom) {
     };
     if (region.address) bar(0, region.size, { class: "chunk", height: 2 }, () => [], MAP.rowHeight + 1);
     for (const [offset, extent] of gapsIn(region))
-      bar(offset, extent, { class: "gap", fill: "var(--idle)" }, () => [`${size(extent)} idle`]);
+      bar(offset, extent, { class: "gap", fill: "var(--gap)" }, () => [`${size(extent)} idle`]);
     for (const piece of region.pieces) {
       const [offset, extent, bytes, , site] = piece;
       const paint = { fill: names.colour(site), "fill-opacity": 0.3 + 0.7 * clamp(bytes / (extent || 1), 0, 1) };
@@ -86,7 +86,7 @@ function drawMap(memory, names) {
   const { width, show } = card("map", "Address map at the peak");
   const holders = new Map(memory.peak.holders.map(({ site }) => [names.colour(site), named(names.holder(site))]));
   if (holders.has(colour(-1))) holders.set(colour(-1), "others");
-  if (memory.map.regions[0].address) holders.set("var(--idle)", "idle");
+  if (memory.map.regions[0].address) holders.set("var(--gap)", "idle");
   const draw = (region) =>
     show(
       [region && button("All chunks", () => draw())],

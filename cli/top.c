@@ -1,5 +1,5 @@
-/* gpupool top. Each frame reads the totals and the table of blocks, and never the events. It leaves
- * the terminal's modes alone, so no signal can leave them wrong. */
+/* gpupool top. It leaves the terminal's modes alone, so no signal can leave them wrong. */
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "cli/command.h"
+#include "cli/import/import.h"
 #include "cli/report/analysis.h"
 #include "cli/report/ranks.h"
 #include "cli/report/since.h"
@@ -25,9 +26,9 @@ enum {
     FLAG_FRAMES,
 };
 
-/* Its descriptor keeps the trace readable after the process has gone. */
 struct watched {
     char *name;
+    int file; /* keeps the trace readable after its process has gone */
     struct recording *latest, *previous;
 };
 
@@ -37,13 +38,46 @@ struct watch {
     uint64_t elapsed_ns; /* between `previous` and `latest` */
 };
 
-static bool adopt(const char *name, struct recording *recording, void *context)
+static struct recording *read_now(int file, struct problem *refusal)
 {
-    struct watch *watch = context;
-    struct watched watched = {string_new("%s", name), recording, NULL};
+    int copy = file < 0 ? -1 : fcntl(file, F_DUPFD_CLOEXEC, 0);
 
-    array_append(watch->items, watch->count, watched);
-    return true;
+    if (copy < 0)
+        problem_note(refusal, "%s", strerror(errno));
+    return copy < 0 ? NULL : import_open(copy, refusal);
+}
+
+static bool adopt(struct watch *watch, const struct located *trace, struct problem *refusal)
+{
+    struct watched watched = {.file = open(trace->path, O_RDONLY | O_CLOEXEC)};
+
+    watched.latest = read_now(watched.file, refusal);
+    if (watched.latest) {
+        watched.name = string_new("%s", trace->name);
+        array_append(watch->items, watch->count, watched);
+    } else if (watched.file >= 0) {
+        close(watched.file);
+    }
+    return watched.latest != NULL;
+}
+
+/* False if any is unreadable or damaged. */
+static bool adopt_first(struct watch *watch, char *const *names)
+{
+    struct trace_list traces = {0};
+    bool succeeded = traces_find(&traces, names);
+
+    for (size_t i = 0; i < traces.count; i++) {
+        struct problem problem = {""};
+
+        if (adopt(watch, &traces.items[i], &problem))
+            problem = watch->items[watch->count - 1].latest->damage;
+        if (problem.text[0])
+            say("%s: %s", traces.items[i].name, problem.text);
+        succeeded &= !problem.text[0];
+    }
+    trace_list_clear(&traces);
+    return succeeded;
 }
 
 static bool is_watched(const struct watch *watch, const char *name)
@@ -62,22 +96,16 @@ static void adopt_newcomers(struct watch *watch, char *const *names)
 
     for (; *names; names++)
         trace_list_add(&traces, *names, &ignored);
-    for (size_t i = 0; i < traces.count; i++) {
-        const struct located *trace = &traces.items[i];
-        int file = is_watched(watch, trace->name) ? -1 : open(trace->path, O_RDONLY | O_CLOEXEC);
-        struct recording *recording = file < 0 ? NULL : recording_open(file, &ignored);
-
-        if (recording)
-            adopt(trace->name, recording, watch);
-    }
+    for (size_t i = 0; i < traces.count; i++)
+        if (!is_watched(watch, traces.items[i].name))
+            adopt(watch, &traces.items[i], &ignored);
     trace_list_clear(&traces);
 }
 
 static void refresh(struct watched *watched)
 {
     struct problem ignored = {""};
-    int file = fcntl(watched->latest->descriptor, F_DUPFD_CLOEXEC, 0);
-    struct recording *recording = file < 0 ? NULL : recording_open(file, &ignored);
+    struct recording *recording = read_now(watched->file, &ignored);
 
     recording_close(watched->previous);
     watched->previous = recording ? watched->latest : NULL;
@@ -226,12 +254,9 @@ static int top(const struct arguments *arguments)
     uint64_t frames = (uint64_t)number_of(arguments, FLAG_FRAMES, MOST_FRAMES, 1, MOST_FRAMES);
     uint64_t ns = (uint64_t)(seconds * (double)NS_PER_SECOND), read_ns = clock_ns();
     struct timespec interval = {(time_t)(ns / NS_PER_SECOND), (long)(ns % NS_PER_SECOND)};
-    struct trace_list traces = {0};
     struct watch watch = {0};
-    bool succeeded = traces_find(&traces, arguments->operands);
+    bool succeeded = adopt_first(&watch, arguments->operands);
 
-    succeeded &= traces_visit(&traces, adopt, &watch);
-    trace_list_clear(&traces);
     while (watch.count && show(&watch) && --frames && any_runs(&watch)) {
         nanosleep(&interval, NULL);
         watch.elapsed_ns = clock_ns() - read_ns;
@@ -243,6 +268,7 @@ static int top(const struct arguments *arguments)
     for (size_t i = 0; i < watch.count; i++) {
         recording_close(watch.items[i].latest);
         recording_close(watch.items[i].previous);
+        close(watch.items[i].file);
         free(watch.items[i].name);
     }
     free(watch.items);

@@ -95,13 +95,15 @@ struct advice advice_for(const struct recording *recording, const struct recorde
         add(&advice, word_for_finding(verdict->finding), remedies[verdict->finding]);
     if (failure && verdict->finding != FINDING_LEAK && shortage_of(failure) == SHORTAGE_LIMIT &&
         failure->driver_free >= failure->size)
-        add(&advice, "limit", "There was room beyond the cap: a higher limit would have let this "
-                              "request through.");
+        add(&advice, "limit",
+            "There was room beyond the cap: a higher limit would have let this "
+            "request through.");
     if (verdict->finding && verdict->finding != FINDING_FRAGMENTATION &&
         !recording_site(recording, verdict->site))
-        add(&advice, "stacks", "To learn who allocates, run again with GPUPOOL_STACKS=caller.");
+        add(&advice, "stacks", "To learn who allocates, run again with GPUPOOL_STACKS=full.");
     if (lane->totals.stall_ns >= size_max(run_ns / 20, NS_PER_SECOND / 10))
-        add(&advice, "stalls", "Much of the run went in waiting for the device in cudaFree. With "
-                               "GPUPOOL_FREE=deferred it returns at once.");
+        add(&advice, "stalls",
+            "Much of the run went in waiting for the device in cudaFree. With "
+            "GPUPOOL_FREE=deferred it returns at once.");
     return advice;
 }

@@ -180,18 +180,23 @@ def test_top_follows_a_job_to_its_end(paused, build):
     assert re.search(r"600 MiB +300  remember", rest)
 
 
-def test_top_fits_a_terminal(paused, build):
+def on_terminal(command, stream):
+    """What the command writes to `stream`, when that is a terminal of 6 rows and 40 columns."""
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 6, 40, 0, 0))
-    command = [build / "gpupool", "top", "--frames=2", "--interval=0.01", str(paused.pid)]
-    subprocess.run(command, stdout=theirs, env={"TERM": "xterm"}, check=True)
-    os.write(theirs, b"END")
+    subprocess.run(command, env={"TERM": "xterm"}, check=True, **{stream: theirs})
+    os.write(theirs, b"\0")
     shown = b""
-    while not shown.endswith(b"END"):
+    while not shown.endswith(b"\0"):
         shown += os.read(ours, 4096)
     os.close(ours)
     os.close(theirs)
-    frames = shown.decode().split("\x1b[H")[1:]
+    return shown[:-1].decode()
+
+
+def test_top_fits_a_terminal(paused, build):
+    command = [build / "gpupool", "top", "--frames=2", "--interval=0.01", str(paused.pid)]
+    frames = on_terminal(command, "stdout").split("\x1b[H")[1:]
     assert len(frames) == 2
     for frame in frames:
         lines = re.sub(r"\x1b\[.", "", frame).split("\r\n")
@@ -203,3 +208,27 @@ def test_top_fits_a_terminal(paused, build):
 @pytest.mark.parametrize("flag", ["--interval=0", "--interval=soon", "--frames=0", "--frames="])
 def test_top_refuses_a_bad_number(gpupool, flag):
     assert "is not a number from" in gpupool("top", flag, "t", status=2).stderr
+
+
+SLOW_WORK = """
+#include <unistd.h>
+#include "cli/progress.h"
+int main(int count, char **words) {
+    struct progress progress = progress_start("working", 4);
+    usleep(count > 1 ? 600000 : 0);
+    progress_show(&progress, 1);
+    progress_end(&progress);
+}
+"""
+
+
+def test_progress_shows_only_for_long_work_on_a_terminal(run, root, tmp_path):
+    sources = [root / "cli/progress.c", "-xc", "-"]
+    run("cc", "-D_GNU_SOURCE", "-I", root, "-o", "work", *sources, input=SLOW_WORK)
+
+    def progress(*words):
+        return on_terminal([tmp_path / "work", *words], "stderr")
+
+    assert progress("long") == "\r\x1b[Kgpupool: working, 25%\r\x1b[K"
+    assert progress() == ""
+    assert run("./work", "long").stderr == ""

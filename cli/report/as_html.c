@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/report/advice.h"
 #include "cli/report/analysis.h"
 #include "cli/report/page.h"
 #include "cli/report/report.h"
@@ -103,6 +104,21 @@ static void write_failure(struct page *page, const struct file_failure *failure)
     json_close(json, '}');
 }
 
+static void write_findings(struct page *page, const struct recorded_lane *lane)
+{
+    struct verdict verdict = verdict_reach(page->recording, lane);
+    struct advice advice = advice_for(page->recording, lane, &verdict);
+    char *text = verdict_explain(&verdict, page->recording, page->callers);
+
+    json_text(&page->json, "verdict", text);
+    json_open(&page->json, "advice", '[');
+    for (size_t i = 0; i < advice.count; i++)
+        json_text(&page->json, NULL, advice.tips[i].text);
+    json_close(&page->json, ']');
+    free(text);
+    verdict_clear(&verdict);
+}
+
 static void write_lane(struct page *page, const struct curves *curves,
                        const struct recorded_lane *lane)
 {
@@ -125,6 +141,7 @@ static void write_lane(struct page *page, const struct curves *curves,
     json_number(json, "lost_events", lane->lost_events);
     if (recorded_failure(lane))
         write_failure(page, recorded_failure(lane));
+    write_findings(page, lane);
     page_write_curve(page, curves, lane);
     page_write_map(page, lane);
     write_holders(page, "peak", holders_at_peak(lane), lane, totals->peak_time);

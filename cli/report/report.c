@@ -13,6 +13,11 @@ enum {
 
 static int report(const struct arguments *arguments)
 {
+    if (arguments->flags[FLAG_SINCE] && arguments->flags[FLAG_HTML]) {
+        say("--since can't be used with --html: the page makes no comparison");
+        return EXIT_USAGE;
+    }
+
     struct trace_list traces = {0};
     struct copies earlier = {0};
     bool succeeded = traces_find(&traces, arguments->operands);

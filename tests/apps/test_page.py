@@ -97,6 +97,8 @@ def assert_shows(browser, memory):
     figures = dict(browser.each("[data-key]", "[it.dataset.key, Number(it.dataset.value)]"))
     assert len(figures) >= 4
     assert figures == {key: memory[key] for key in figures}
+    assert browser.each(".verdict b") == [memory["verdict"]["text"]]
+    assert browser.each(".verdict li") == [tip["text"] for tip in memory["advice"]]
     for moment in ("peak", "end"):
         held = memory[f"held_at_{moment}"][:20]
         assert browser.each(f"#{moment} [data-bytes]", "Number(it.dataset.bytes)") == [
@@ -153,6 +155,17 @@ def test_flame_graph_has_tips_and_zooms(show, sample):
     }
     browser.click("#peak header button")
     assert dict(browser.each("#peak .frame", widths)) == before
+
+
+def test_native_frames_fold_into_their_python_callers(show, record):
+    browser = show(record("def load(): allocate(8 << 20)\nload()", GPUPOOL_STACKS="full"))
+    folded = browser.each("#peak .frame")
+    functions = ["all", "<module>", "<module>", "load", "allocate"]
+    assert [label.split()[0] for label in folded] == functions
+    browser.click("#peak header button")
+    whole = browser.each("#peak .frame")
+    assert set(folded) < set(whole)
+    assert all(label.endswith(" · 8.00 MiB") for label in whole)
 
 
 def test_map_and_curve_have_tips_and_zoom(show, sample):
@@ -252,6 +265,12 @@ def test_a_mistake_costs_no_file(gpupool, sample, page, tmp_path):
     page.write_text("an earlier page")
     gpupool("report", "--html", page, "missing.trace", status=1)
     assert page.read_text() == "an earlier page"
+
+
+def test_a_comparison_is_refused_and_not_ignored(gpupool, sample, page):
+    assert (
+        "--since" in gpupool("report", "--since", sample, "--html", page, sample, status=2).stderr
+    )
 
 
 @pytest.mark.parametrize(("path", "cause"), [("no/page", "No such"), ("/dev/full", "No space")])

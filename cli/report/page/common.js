@@ -3,8 +3,10 @@
 
 function fill(node, attributes, children) {
   for (const [key, value] of Object.entries(attributes)) {
-    if (typeof value === "function") node.addEventListener(key, value);
-    else node.setAttribute(key, value);
+    if (typeof value === "function")
+      node.addEventListener(key, value);
+    else
+      node.setAttribute(key, value);
   }
   node.append(...children.flat().filter(Boolean));
   return node;
@@ -45,29 +47,30 @@ function duration(ns) {
 
 const COLOURS = 8;
 const colour = (index) => (index >= 0 && index < COLOURS ? `var(--c${index})` : "var(--other)");
-const swatch = (paint) => html("i", { class: "swatch", style: `background: ${paint}` });
-const named = (text) => html("span", { class: "name" }, text);
-const hint = (text) => html("p", { class: "hint" }, text);
+const swatch = (paint) => html("i", {class: "swatch", style: `background: ${paint}`});
+const named = (text) => html("span", {class: "name"}, text);
+const hint = (text) => html("p", {class: "hint"}, text);
 
 // `entries` are pairs of a colour and a label.
 function legend(entries) {
   const items = entries.map(([paint, label]) => html("span", {}, swatch(paint), label));
-  return html("div", { class: "legend" }, items);
+  return html("div", {class: "legend"}, items);
 }
 
 function button(label, click, isPressed = false) {
-  return html("button", { click, "aria-pressed": isPressed }, label);
+  return html("button", {click, "aria-pressed": isPressed}, label);
 }
 
 function table(headings, rows) {
   const row = (tag, cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
   const body = html("tbody", {}, rows.map((cells) => row("td", cells)));
-  return html("div", { class: "scroll" }, html("table", {}, html("thead", {}, row("th", headings)), body));
+  return html("div", {class: "scroll"},
+              html("table", {}, html("thead", {}, row("th", headings)), body));
 }
 
 // Adds a card to the page, and returns its width and a function that sets its buttons and content.
 function card(id, title) {
-  const section = html("section", { id });
+  const section = html("section", {id});
   const body = html("div");
   document.querySelector("main").append(section);
   section.append(body);
@@ -75,7 +78,8 @@ function card(id, title) {
     width: body.clientWidth,
     show(buttons, ...content) {
       hideTip();
-      section.replaceChildren(html("header", {}, html("h2", {}, title), buttons), html("div", {}, ...content));
+      section.replaceChildren(html("header", {}, html("h2", {}, title), buttons),
+                              html("div", {}, ...content));
     },
   };
 }
@@ -86,7 +90,7 @@ function hideTip() {
 
 function showTip(event, lines) {
   const tip = document.getElementById("tip");
-  const { clientWidth, clientHeight } = document.documentElement;
+  const {clientWidth, clientHeight} = document.documentElement;
   tip.replaceChildren(...lines.filter(Boolean).map((line) => html("div", {}, line)));
   tip.hidden = false;
   tip.style.left = "0";
@@ -96,14 +100,15 @@ function showTip(event, lines) {
 }
 
 // The attributes that give an element a tip, made when it is needed.
-const tipped = (lines) => ({ pointermove: (event) => showTip(event, lines()), pointerleave: hideTip });
+const tipped = (lines) =>
+    ({pointermove: (event) => showTip(event, lines()), pointerleave: hideTip});
 
 // Names for a process's sites, and a colour for each of a memory's main holders in every picture.
 function palette(process, memory) {
   const sites = new Map(process.sites.map((site) => [site.site, site]));
   const holder = (site) => sites.get(site)?.holder ?? "an unknown caller";
   const main = [...memory.peak.holders.slice(0, COLOURS - 2), ...memory.end.holders];
-  const order = [...new Set(main.map(({ site }) => holder(site)))];
+  const order = [...new Set(main.map(({site}) => holder(site)))];
   return {
     holder,
     frame: (site) => sites.get(site)?.frame ?? "an unknown caller",

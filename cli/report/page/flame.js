@@ -6,7 +6,7 @@ const FRAME_PITCH = 23;
 // frames of one name under one caller become one.
 function treeOf(frames, names, isShown) {
   const nodes = new Map();
-  const make = (site, parent) => ({ site, parent, bytes: 0, blocks: 0, own: 0, byName: new Map() });
+  const make = (site, parent) => ({site, parent, bytes: 0, blocks: 0, own: 0, byName: new Map()});
   for (const [site, caller, bytes, blocks, own] of frames) {
     const parent = site ? nodes.get(caller) : undefined;
     const name = names.frame(site);
@@ -35,15 +35,20 @@ function flameGraph(root, focus, names, width, zoom) {
     const plain = !node.parent || names.isNative(node.site) ? "var(--native)" : "var(--python)";
     const paint = node.parent && node.own > node.bytes / 2 ? names.colour(node.holder) : plain;
     const hidden = node.bytes - node.own - sum(node.children.map((child) => child.bytes));
-    const lines = () => [
-      named(name),
-      `${size(node.bytes)} in ${count(node.blocks, "block")}, ${share(node.bytes, root.bytes)} of all`,
-      node.own > 0 && node.own < node.bytes && `${size(node.own)} allocated ${node.parent ? "here" : "by callers not shown"}`,
-      hidden > 0 && `${size(hidden)} in frames too small to show`,
+    const lines =
+        () => [named(name),
+               `${size(node.bytes)} in ${count(node.blocks, "block")}, ${
+                   share(node.bytes, root.bytes)} of all`,
+               node.own > 0 && node.own < node.bytes &&
+                   `${size(node.own)} allocated ${node.parent ? "here" : "by callers not shown"}`,
+               hidden > 0 && `${size(hidden)} in frames too small to show`,
     ];
-    const style = `top: ${row * FRAME_PITCH}px; left: ${left}px; width: ${span}px; background: ${paint}`;
+    const style =
+        `top: ${row * FRAME_PITCH}px; left: ${left}px; width: ${span}px; background: ${paint}`;
     const label = span > 24 && `${name} · ${size(node.bytes)}`;
-    boxes.push(html("button", { class: `frame ${kind}`, style, click: () => zoom(node), ...tipped(lines) }, label));
+    boxes.push(html("button",
+                    {class: `frame ${kind}`, style, click: () => zoom(node), ...tipped(lines)},
+                    label));
     rows = Math.max(rows, row + 1);
   };
 
@@ -61,42 +66,47 @@ function flameGraph(root, focus, names, width, zoom) {
       next += span(child);
     }
   }
-  return html("div", { class: "flame", style: `height: ${rows * FRAME_PITCH}px` }, boxes);
+  return html("div", {class: "flame", style: `height: ${rows * FRAME_PITCH}px`}, boxes);
 }
 
 function holdersTable(held, names) {
-  const rows = held.holders.map(({ site, bytes, blocks, largest, oldest, newest }) => [
-    [swatch(names.colour(site)), named(names.holder(site))],
-    html("span", { "data-bytes": bytes, title: count(bytes, "byte") }, size(bytes)),
-    share(bytes, held.bytes),
-    number(blocks),
-    size(largest),
-    [...new Set([duration(oldest), duration(newest)])].join(" to "),
+  const rows = held.holders.map(
+      ({site, bytes, blocks, largest, oldest, newest}) => [
+          [swatch(names.colour(site)), named(names.holder(site))],
+          html("span", {"data-bytes": bytes, title: count(bytes, "byte")}, size(bytes)),
+          share(bytes, held.bytes),
+          number(blocks),
+          size(largest),
+          [...new Set([duration(oldest), duration(newest)])].join(" to "),
   ]);
-  const rest = held.bytes - sum(held.holders.map(({ bytes }) => bytes));
+  const rest = held.bytes - sum(held.holders.map(({bytes}) => bytes));
   if (held.count > rows.length)
-    rows.push([`and ${number(held.count - rows.length)} more`, size(rest), share(rest, held.bytes), "", "", ""]);
+    rows.push([
+      `and ${number(held.count - rows.length)} more`, size(rest), share(rest, held.bytes), "", "",
+      ""
+    ]);
   return table(["allocated by", "live", "share", "blocks", "largest", "allocated at"], rows);
 }
 
 function drawHolders(id, title, held, names) {
-  const { width, show } = card(id, title);
-  if (!held.bytes) return show([], html("p", { class: "faint" }, "Nothing was live."));
+  const {width, show} = card(id, title);
+  if (!held.bytes) return show([], html("p", {class: "faint"}, "Nothing was live."));
 
   const whole = treeOf(held.frames, names, () => true);
   const python = treeOf(held.frames, names, (site) => !names.isNative(site));
   const isFlat = whole.children.every((child) => !child.children.length);
-  const hasBoth = held.frames.some(([site, caller]) => caller && names.isNative(site) !== names.isNative(caller));
+  const hasBoth = held.frames.some(([site, caller]) =>
+                                       caller && names.isNative(site) !== names.isNative(caller));
   const other = (root) => (root === whole ? python : whole);
-  const draw = (root, focus = root) =>
-    show(
+  const draw = (root, focus = root) => show(
       [
         focus !== root && button("Reset zoom", () => draw(root)),
         hasBoth && button("Native frames", () => draw(other(root)), root === whole),
       ],
       flameGraph(root, focus, names, width, (node) => draw(root, node)),
       holdersTable(held, names),
-      hint(`Width is bytes, and a frame lies under its caller. Click one to zoom.${isFlat ? " This trace has one frame for each call." : ""}`),
-    );
+      hint(`Width is bytes, and a frame lies under its caller. Click one to zoom.${
+          isFlat ? " GPUPOOL_STACKS=full records whole stacks." : ""}`),
+  );
   return draw(hasBoth && python.own < python.bytes / 2 ? python : whole);
 }

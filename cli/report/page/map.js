@@ -1,13 +1,21 @@
 // The address map at the peak. Regions follow one another at one scale, and wrap like text.
 
-const MAP = { rows: 10, rowHeight: 22, rowGap: 9, regionGap: 10, narrowest: 4 };
+const MAP = {
+  rows: 10,
+  rowHeight: 22,
+  rowGap: 9,
+  regionGap: 10,
+  narrowest: 4
+};
 
 const address = (high, low) => `0x${((BigInt(high) << 32n) + BigInt(low)).toString(16)}`;
 const liveIn = (region) => sum(region.pieces.map(([, , bytes]) => bytes));
 
 function describeRegion(region) {
-  if (!region.address) return `${size(region.size)} in blocks outside the chunks shown, side by side`;
-  return `Chunk of ${size(region.size)} at ${address(...region.address)}, ${share(liveIn(region), region.size)} live`;
+  if (!region.address)
+    return `${size(region.size)} in blocks outside the chunks shown, side by side`;
+  return `Chunk of ${size(region.size)} at ${address(...region.address)}, ${
+      share(liveIn(region), region.size)} live`;
 }
 
 function describePiece([, extent, bytes, blocks, site, isMixed, born, high, low], names) {
@@ -15,7 +23,8 @@ function describePiece([, extent, bytes, blocks, site, isMixed, born, high, low]
   return [
     named(names.holder(site) + (isMixed ? ", and others" : "")),
     blocks > 1 ? `${size(bytes)} in ${count(blocks, "block")}${within}` : size(bytes),
-    `${blocks > 1 ? "The largest is at" : "At"} ${address(high, low)}, allocated at ${duration(born)}`,
+    `${blocks > 1 ? "The largest is at" : "At"} ${address(high, low)}, allocated at ${
+        duration(born)}`,
   ];
 }
 
@@ -41,7 +50,11 @@ function layOut(regions, names, width, zoom) {
   for (const region of regions) {
     const length = Math.max(MAP.narrowest, region.size * scale);
     const bar = (offset, extent, attributes, lines, drop = 0) => {
-      const shared = { ...attributes, ...tipped(() => [...lines(), describeRegion(region)]), click: () => zoom(region) };
+      const shared = {
+        ...attributes,
+        ...tipped(() => [...lines(), describeRegion(region)]),
+        click: () => zoom(region)
+      };
       const from = cursor + length * clamp(offset / (region.size || 1), 0, 1);
       const to = cursor + length * clamp((offset + extent) / (region.size || 1), 0, 1);
       for (let row = Math.floor(from / width); row * width < to; row++) {
@@ -49,51 +62,65 @@ function layOut(regions, names, width, zoom) {
         const full = Math.min(width, to - row * width) - x;
         const isLast = (row + 1) * width >= to;
         const drawn = full > 4 && isLast ? full - 1 : Math.max(full, 0.5);
-        shapes.push(svg("rect", { x, y: row * pitch + drop, width: drawn, height: MAP.rowHeight, ...shared }));
+        shapes.push(svg(
+            "rect", {x, y: row * pitch + drop, width: drawn, height: MAP.rowHeight, ...shared}));
       }
     };
-    if (region.address) bar(0, region.size, { class: "chunk", height: 2 }, () => [], MAP.rowHeight + 1);
+    if (region.address)
+      bar(0, region.size, {class: "chunk", height: 2}, () => [], MAP.rowHeight + 1);
     for (const [offset, extent] of gapsIn(region))
-      bar(offset, extent, { class: "gap", fill: "var(--gap)" }, () => [`${size(extent)} idle`]);
+      bar(offset, extent, {class: "gap", fill: "var(--gap)"}, () => [`${size(extent)} idle`]);
     for (const piece of region.pieces) {
       const [offset, extent, bytes, , site] = piece;
-      const paint = { fill: names.colour(site), "fill-opacity": 0.3 + 0.7 * clamp(bytes / (extent || 1), 0, 1) };
-      bar(offset, extent, { class: "piece", ...paint }, () => describePiece(piece, names));
+      const paint = {
+        fill: names.colour(site),
+        "fill-opacity": 0.3 + 0.7 * clamp(bytes / (extent || 1), 0, 1)
+      };
+      bar(offset, extent, {class: "piece", ...paint}, () => describePiece(piece, names));
     }
     cursor += length + gap;
   }
   const height = Math.ceil((cursor - gap) / width) * pitch;
-  return svg("svg", { width, height, role: "img", "aria-label": "The address map at the peak" }, shapes);
+  return svg("svg", {width, height, role: "img", "aria-label": "The address map at the peak"},
+             shapes);
 }
 
-function summariseMap({ map, memory }) {
+function summariseMap({map, memory}) {
   const chunks = map.regions.filter((region) => region.address);
   const outside = map.regions.find((region) => !region.address);
   const bytes = sum(chunks.map((chunk) => chunk.size));
   const largest = chunks.flatMap(gapsIn).reduce((most, [, length]) => Math.max(most, length), 0);
   const parts = [];
-  if (memory === "host") return "The recorded blocks, side by side in the order of their addresses. The heap's gaps aren't in a trace.";
+  if (memory === "host")
+    return "The recorded blocks, side by side in the order of their addresses. The heap's gaps aren't in a trace.";
   if (chunks.length)
-    parts.push(`${size(bytes)} in ${count(chunks.length, "chunk")}, of which ${size(bytes - sum(chunks.map(liveIn)))} was idle; the largest gap shown is ${size(largest)}.`);
+    parts.push(`${size(bytes)} in ${count(chunks.length, "chunk")}, of which ${
+        size(bytes -
+             sum(chunks.map(liveIn)))} was idle; the largest gap shown is ${size(largest)}.`);
   if (map.chunks_left_out) parts.push(`Left out: ${count(map.chunks_left_out, "smaller chunk")}.`);
-  if (outside) parts.push(`Last come ${size(outside.size)} of blocks outside ${map.chunks_left_out ? "the chunks shown" : "the pool"}, side by side.`);
+  if (outside)
+    parts.push(`Last come ${size(outside.size)} of blocks outside ${
+        map.chunks_left_out ? "the chunks shown" : "the pool"}, side by side.`);
   return parts.join(" ");
 }
 
 function drawMap(memory, names) {
   if (!memory.map.regions.length) return;
 
-  const { width, show } = card("map", "Address map at the peak");
-  const holders = new Map(memory.peak.holders.map(({ site }) => [names.colour(site), named(names.holder(site))]));
+  const {width, show} = card("map", "Address map at the peak");
+  const holders =
+      new Map(memory.peak.holders.map(({site}) => [names.colour(site), named(names.holder(site))]));
   if (holders.has(colour(-1))) holders.set(colour(-1), "others");
   if (memory.map.regions[0].address) holders.set("var(--gap)", "idle");
-  const draw = (region) =>
-    show(
+  const draw = (region) => show(
       [region && button("All chunks", () => draw())],
-      html("p", { style: "margin-bottom: 10px" }, region ? describeRegion(region) : summariseMap(memory)),
-      layOut(region ? [region] : memory.map.regions, names, width, (it) => draw(it === region ? undefined : it)),
+      html("p", {style: "margin-bottom: 10px"},
+           region ? describeRegion(region) : summariseMap(memory)),
+      layOut(region ? [region] : memory.map.regions, names, width,
+             (it) => draw(it === region ? undefined : it)),
       legend([...holders]),
-      hint("Addresses run as text does, and each chunk is underlined. Small neighbours are merged, and are paler where there are gaps among them. Click a chunk to zoom."),
-    );
+      hint(
+          "Addresses run as text does, and each chunk is underlined. Small neighbours are merged, and are paler where there are gaps among them. Click a chunk to zoom."),
+  );
   draw();
 }

@@ -1,17 +1,24 @@
 // The page: a choice of process and memory, a summary, and the pictures.
 
 const processes = JSON.parse(document.getElementById("figures").textContent);
-const STATES = { exited: "exited after", running: "still running; last event at", killed: "killed, or left without calling exit; last event at" };
+const STATES = {
+  exited: "exited after",
+  running: "still running; last event at",
+  killed: "killed, or left without calling exit; last event at"
+};
 
-const who = ({ rank, pid, hostname }) => `${rank === null ? "" : `rank ${rank}, `}pid ${pid}${hostname ? ` on ${hostname}` : ""}`;
+const who = ({rank, pid, hostname}) =>
+    `${rank === null ? "" : `rank ${rank}, `}pid ${pid}${hostname ? ` on ${hostname}` : ""}`;
 
 // What a reader wants first: a failure, and then a device's high peak.
 function urgency(memory) {
-  return memory ? [memory.failures > 0, memory.memory === "device", memory.peak_live_bytes] : [false, false, -1];
+  return memory ? [memory.failures > 0, memory.memory === "device", memory.peak_live_bytes] :
+                  [false, false, -1];
 }
 
 function mostUrgent(items, memoryOf) {
-  const compare = (a, b) => urgency(memoryOf(b)).map((value, i) => value - urgency(memoryOf(a))[i]).find(Boolean) ?? 0;
+  const compare = (a, b) =>
+      urgency(memoryOf(b)).map((value, i) => value - urgency(memoryOf(a))[i]).find(Boolean) ?? 0;
   return [...items].sort(compare)[0];
 }
 
@@ -19,63 +26,98 @@ const mainMemory = (process) => mostUrgent(process.memories, (memory) => memory)
 
 function drawProcesses(chosen) {
   const peak = (process, kind) => {
-    const memories = process.memories.filter(({ memory }) => memory === kind);
+    const memories = process.memories.filter(({memory}) => memory === kind);
     return memories.length ? size(sum(memories.map((memory) => memory.peak_live_bytes))) : "–";
   };
-  const rows = [...processes].sort((a, b) => a.rank - b.rank).map((process) => [
-    button(who(process), () => choose(process), process === chosen),
-    process.memories.some(({ failures }) => failures) ? html("span", { class: "alarm" }, "out of memory") : process.state,
-    ...["device", "pinned", "host"].map((kind) => peak(process, kind)),
+  const rows =
+      [...processes]
+          .sort((a, b) => a.rank - b.rank)
+          .map((process) => [button(who(process), () => choose(process), process === chosen),
+                             process.memories.some(({failures}) => failures) ?
+                                 html("span", {class: "alarm"}, "out of memory") :
+                                 process.state,
+                             ...["device", "pinned", "host"].map((kind) => peak(process, kind)),
   ]);
-  card("processes", `${number(processes.length)} processes`).show([], table(["process", "state", "device peak", "pinned peak", "host peak"], rows));
+  card("processes", `${number(processes.length)} processes`)
+      .show([], table(["process", "state", "device peak", "pinned peak", "host peak"], rows));
 }
 
 function heading(process) {
   const warnings = [
     process.damage && `The trace is damaged (${process.damage}). This is what could be saved.`,
-    process.is_incomplete && "The trace's file couldn't grow, so some blocks or callers are missing.",
-    process.missed_allocations && `${count(process.missed_allocations, "device allocation")}, of ${size(process.missed_bytes)}, never reached gpupool.`,
+    process.is_incomplete &&
+        "The trace's file couldn't grow, so some blocks or callers are missing.",
+    process.missed_allocations &&
+        `${count(process.missed_allocations, "device allocation")}, of ${
+            size(process.missed_bytes)}, never reached gpupool.`,
   ];
-  return html("header", { style: "margin-top: 16px" },
-    html("h1", {}, process.command ?? process.trace),
-    html("p", { class: "faint" }, `${who(process)}: ${STATES[process.state]} ${duration(process.duration)} · ${process.trace}`),
-    warnings.map((text) => text && html("p", { class: "alarm" }, text)));
+  return html("header", {style: "margin-top: 16px"},
+              html("h1", {}, process.command ?? process.trace),
+              html("p", {class: "faint"},
+                   `${who(process)}: ${STATES[process.state]} ${duration(process.duration)} · ${
+                       process.trace}`),
+              warnings.map((text) => text && html("p", {class: "alarm"}, text)));
 }
 
-function failureNotice({ failure, failures }, names) {
+function failureNotice({failure, failures}, names) {
   const limit = failure.limit === null ? "" : ` GPUPOOL_LIMIT was ${size(failure.limit)}.`;
-  return html("section", { class: "failure" },
-    html("p", {}, html("span", { class: "alarm" }, "Out of memory: "),
-      `${size(failure.bytes)} was refused at ${duration(failure.time)}, asked for by `, named(names.holder(failure.site)),
-      failures > 1 && ` (the last of ${number(failures)} refusals)`),
-    html("p", {}, `${size(failure.live)} was live and ${size(Math.max(0, failure.reserved - failure.live))} idle in the pool, the largest piece ${size(failure.largest_free)}. The driver had ${size(failure.driver_free)} free.${limit}`));
+  return html(
+      "section", {class: "failure"},
+      html("p", {}, html("span", {class: "alarm"}, "Out of memory: "),
+           `${size(failure.bytes)} was refused at ${duration(failure.time)}, asked for by `,
+           named(names.holder(failure.site)),
+           failures > 1 && ` (the last of ${number(failures)} refusals)`),
+      html("p", {},
+           `${size(failure.live)} was live and ${
+               size(Math.max(
+                   0, failure.reserved - failure.live))} idle in the pool, the largest piece ${
+               size(failure.largest_free)}. The driver had ${size(failure.driver_free)} free.${
+               limit}`));
+}
+
+function findings({verdict, advice}) {
+  const tips = advice.length > 0 && html("ul", {}, advice.map((text) => html("li", {}, text)));
+  return html("section", {class: "verdict"}, html("p", {}, html("b", {}, verdict)), tips);
 }
 
 function summary(memory, ending) {
   const figure = (label, key, format, detail) =>
-    html("div", { class: "figure" }, html("span", { class: "faint" }, label),
-      html("b", { "data-key": key, "data-value": memory[key], title: number(memory[key]) }, format(memory[key])),
-      html("span", { class: "faint" }, detail));
+      html("div", {class: "figure"}, html("span", {class: "faint"}, label),
+           html("b", {"data-key": key, "data-value": memory[key], title: number(memory[key])},
+                format(memory[key])),
+           html("span", {class: "faint"}, detail));
   const hasRatio = memory.memory !== "host" && memory.peak_live_bytes > 0;
-  const ratio = hasRatio ? `${(memory.peak_reserved_bytes / memory.peak_live_bytes).toFixed(2)} times the live peak` : "";
-  return html("div", { class: "figures" },
-    figure("Peak live", "peak_live_bytes", size, `at ${duration(memory.peak_time)}, in ${count(memory.peak.blocks, "block")}`),
-    figure("Peak reserved", "peak_reserved_bytes", size, ratio),
-    figure(`Live ${ending}`, "live_bytes", size, `in ${count(memory.end.blocks, "block")}; ${size(memory.reserved_bytes)} reserved`),
-    figure("Allocations", "allocations", number, `${size(memory.allocated_bytes)} in all`),
-    memory.stalls && figure("Waiting in cudaFree", "stall_ns", duration, count(memory.stalls, "wait")));
+  const ratio = hasRatio ?
+      `${(memory.peak_reserved_bytes / memory.peak_live_bytes).toFixed(2)} times the live peak` :
+      "";
+  return html(
+      "div", {class: "figures"},
+      figure("Peak live", "peak_live_bytes", size,
+             `at ${duration(memory.peak_time)}, in ${count(memory.peak.blocks, "block")}`),
+      figure("Peak reserved", "peak_reserved_bytes", size, ratio),
+      figure(`Live ${ending}`, "live_bytes", size,
+             `in ${count(memory.end.blocks, "block")}; ${size(memory.reserved_bytes)} reserved`),
+      figure("Allocations", "allocations", number, `${size(memory.allocated_bytes)} in all`),
+      memory.stalls &&
+          figure("Waiting in cudaFree", "stall_ns", duration, count(memory.stalls, "wait")));
 }
 
 function drawMemory(main, process, memory) {
   const names = palette(process, memory);
   const ending = process.state === "running" ? "now" : "at the end";
-  const tab = (it) => button(`${it.name} · ${size(it.peak_live_bytes)}`, () => choose(process, it), it === memory);
+  const tab = (it) =>
+      button(`${it.name} · ${size(it.peak_live_bytes)}`, () => choose(process, it), it === memory);
   const isPartial = memory.memory === "host" && process.host_threshold > 1;
   fill(main, {}, [
     html("nav", {}, process.memories.map(tab)),
     memory.failure && failureNotice(memory, names),
+    findings(memory),
     summary(memory, ending),
-    isPartial && hint(`Only blocks of ${size(process.host_threshold)} or more were recorded. Reserved memory holds the smaller ones too.`),
+    isPartial &&
+        hint(`Only blocks of ${
+            size(
+                process
+                    .host_threshold)} or more were recorded. Reserved memory holds the smaller ones too.`),
   ]);
   drawCurve(process, memory);
   drawHolders("peak", "Who held the peak", memory.peak, names);
@@ -85,13 +127,17 @@ function drawMemory(main, process, memory) {
 
 function choose(process, memory = mainMemory(process)) {
   const main = document.querySelector("main");
-  const [scrolled, listed] = [window.scrollY, document.querySelector("#processes .scroll")?.scrollTop];
+  const [scrolled, listed] =
+      [window.scrollY, document.querySelector("#processes .scroll")?.scrollTop];
   document.title = `gpupool: ${process.command ?? process.trace}`;
-  main.replaceChildren(html("div", { class: "faint" }, "gpupool report"));
+  main.replaceChildren(html("div", {class: "faint"}, "gpupool report"));
   if (processes.length > 1) drawProcesses(process);
   main.append(heading(process));
-  if (memory) drawMemory(main, process, memory);
-  else card("empty", "Nothing was recorded").show([], html("p", {}, "No allocation is in this trace."));
+  if (memory)
+    drawMemory(main, process, memory);
+  else
+    card("empty", "Nothing was recorded")
+        .show([], html("p", {}, "No allocation is in this trace."));
   document.querySelector("#processes .scroll")?.scrollTo(0, listed ?? 0);
   window.scrollTo(0, scrolled);
 

@@ -55,7 +55,9 @@ def stacks_by_size(trace):
 
     def frames(site):
         while site:
-            position, file, name, site, kind = struct.unpack_from("<QIIII", tables[SITES], 24 * site)
+            position, file, name, site, kind = struct.unpack_from(
+                "<QIIII", tables[SITES], 24 * site
+            )
             yield kind, text(file), text(name), position
 
     blocks = struct.iter_unpack("<QQQQI12x", tables[BLOCKS])

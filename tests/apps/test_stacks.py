@@ -24,7 +24,9 @@ def find_python(version):
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     name = f"python{version}"
     for path in [*sorted(pyenv.glob(f"versions/*/bin/{name}")), shutil.which(name)]:
-        command = [path, "-c", "import ctypes"]
+        # A free-threaded build also goes by the plain name.
+        check = f"import ctypes, sys; assert ('t' in sys.abiflags) == {version.endswith('t')}"
+        command = [path, "-c", check]
         if path and subprocess.run(command, capture_output=True, check=False).returncode == 0:
             return path
     return None
@@ -109,8 +111,9 @@ def test_native_frames_lie_between_the_python_frames_that_they_join(preloaded, t
 
 @pytest.mark.parametrize("version", ["3.9", "3.13t", "3.14t"])
 def test_an_unknown_python_gets_native_frames_alone(preloaded, tmp_path, version):
-    preloaded(python_or_skip(version), "-c", "bytearray(77_000_000)", trace="t", env=FULL)
-    stack = stacks_by_size(tmp_path / "t")[77_000_001]
+    script = "import ctypes; ctypes.CDLL(None).malloc(77_000_000)"
+    preloaded(python_or_skip(version), "-c", script, trace="t", env=FULL)
+    stack = stacks_by_size(tmp_path / "t")[77_000_000]
     assert len(stack) > 5
     assert not python_part(stack)
 
@@ -150,8 +153,9 @@ def step():
     scratch = allocate(8 << 20)
     history.append(allocate(1 << 20))  # leak
     release(scratch)
-for _ in range(40):
+for _ in range(20):
     step()
+    step()  # another stack, with the same line to blame
 os.kill(os.getpid(), signal.SIGKILL)
 """
 

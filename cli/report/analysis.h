@@ -44,6 +44,12 @@ enum shortage {
 
 enum shortage shortage_of(const struct file_failure *failure);
 
+/* So little was idle that packing it better would only have put the failure off. */
+static inline bool idle_is_scraps(const struct file_failure *failure)
+{
+    return size_excess(failure->reserved_bytes, failure->live_bytes) < failure->reserved_bytes / 10;
+}
+
 /* Returns the streams on which anything was allocated or freed, the highest peak first, for free.
  */
 struct file_stream *streams_in_use(const struct recorded_lane *lane, size_t *count);

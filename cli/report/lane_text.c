@@ -27,8 +27,9 @@ static void print_cause(const struct file_failure *failure)
                size_format(failure->live_bytes).text, size_format(failure->limit).text);
         break;
     case SHORTAGE_FRAGMENTATION:
-        printf("Fragmentation: %s lay idle between live blocks, the largest piece %s.\n",
-               size_format(idle).text, size_format(failure->largest_free).text);
+        printf("%s: %s lay idle between live blocks, the largest piece %s.\n",
+               idle_is_scraps(failure) ? "Nearly full" : "Fragmentation", size_format(idle).text,
+               size_format(failure->largest_free).text);
         break;
     case SHORTAGE_FULL:
         printf("No room: %s was live, %s idle in the pool, and %s free in the driver.\n",

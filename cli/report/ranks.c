@@ -39,6 +39,11 @@ const struct standing *standings_add(struct standings *standings, const char *na
         if (!lane_has_news(lane))
             continue;
 
+        /* Every process has a heap, which earns no second row until it holds a recorded block. */
+        if (i == TRACE_HOST_LANE && standings->count > first && !lane->block_count &&
+            !lane->totals.failures)
+            continue;
+
         struct verdict verdict = verdict_reach(recording, lane);
         struct standing standing = {
             .trace = name,

@@ -89,7 +89,7 @@ static struct verdict judge_failure(const struct recorded_lane *lane, struct ver
 
     if (leak.finding && leak.bytes >= size_max(failure->live_bytes / 4, spike.bytes))
         return leak;
-    if (is_fragmented && scattered.bytes >= failure->reserved_bytes / 10)
+    if (is_fragmented && !idle_is_scraps(failure))
         return scattered;
     if (spike.finding)
         return spike;

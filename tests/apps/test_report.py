@@ -162,6 +162,7 @@ def test_the_outlier_among_ranks(job, report, gpupool):
     assert outlier["median_peak_live_bytes"] == 168 * MIB
     screen = first_screen(gpupool, "ranks")
     assert "The outlier is rank 2" in screen
+    assert " host " not in screen
     assert "The largest difference is +598 MiB, from remember" in screen
     assert "A leak: remember" in screen
 
@@ -232,3 +233,17 @@ def test_progress_shows_only_for_long_work_on_a_terminal(run, root, tmp_path):
     assert progress("long") == "\r\x1b[Kgpupool: working, 25%\r\x1b[K"
     assert progress() == ""
     assert run("./work", "long").stderr == ""
+
+
+def test_long_stalls_and_unknown_callers_get_advice(job, report, root, tmp_path):
+    def topics(trace):
+        memories = report(trace)["processes"][0]["memories"]
+        return [tip["topic"] for memory in memories for tip in memory["advice"]]
+
+    assert "stacks" in topics(job("leak", STACKS="off"))
+
+    brief = (root / "tests/samples/version-1.trace").read_bytes()
+    long = brief.replace(struct.pack("<2Q", 250_000, 250_000), struct.pack("<2Q", 10**9, 10**9))
+    for image, has_advice in (brief, False), (long, True):
+        (tmp_path / "sample").write_bytes(image)
+        assert ("stalls" in topics(tmp_path / "sample")) == has_advice

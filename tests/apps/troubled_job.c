@@ -26,14 +26,14 @@ static void finish(int status)
     exit(status);
 }
 
-#define CALLER(name)                                            \
-    static __attribute__((noipa)) CUdeviceptr name(size_t size) \
-    {                                                           \
-        CUdeviceptr block;                                      \
-                                                                \
-        if (cuMemAlloc(&block, size) != CUDA_SUCCESS)           \
-            finish(3);                                          \
-        return block;                                           \
+#define CALLER(name)                                               \
+    static __attribute__((noinline)) CUdeviceptr name(size_t size) \
+    {                                                              \
+        CUdeviceptr block;                                         \
+                                                                   \
+        if (cuMemAlloc(&block, size) != CUDA_SUCCESS)              \
+            finish(3);                                             \
+        return block;                                              \
     }
 
 CALLER(load_weight)

@@ -36,8 +36,8 @@ struct command {
     struct flag flags[MOST_FLAGS + 1];
 };
 
-extern const struct command command_run, command_env, command_dump, command_report, command_top,
-    command_doctor;
+extern const struct command command_run, command_env, command_dump, command_export, command_report,
+    command_top, command_doctor;
 extern const struct command command_save;
 
 /* Reads the words after the command's name, and reorders them. Exits after --help or a mistake. */

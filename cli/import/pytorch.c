@@ -82,6 +82,15 @@ static bool is_python(const char *file, uint64_t line)
     return line && *file && strcmp(file, "??") != 0;
 }
 
+/* The frames that take a stack are on it. */
+static bool is_recorder(const struct value *frame)
+{
+    const char *name = text_of(frame, "name");
+
+    return strstr(name, "torch::unwind::") || strstr(name, "torch::CapturedTraceback::") ||
+           strstr(name, "::gather_with_cpp");
+}
+
 /* Events share their lists of frames, so a list's note keeps its site. */
 static uint32_t site_of(struct builder *builder, const struct value *owner)
 {
@@ -95,6 +104,8 @@ static uint32_t site_of(struct builder *builder, const struct value *owner)
         const char *file = text_of(frames->items[i], "filename");
         uint64_t line = number_of(frames->items[i], "line", 0);
 
+        if (is_recorder(frames->items[i]))
+            break;
         frames->note =
             builder_frame(builder, frames->note, is_python(file, line) ? SITE_PYTHON : SITE_NAME,
                           file, text_of(frames->items[i], "name"), line);
@@ -251,12 +262,10 @@ static void read_device(struct device *device, const struct value *segments)
 {
     const struct value *events = device->events;
 
-    device->source = TRACE_FORWARDED;
     for (size_t i = 0; i < segments->count && !builder_is_spent(device->builder); i++) {
         if (number_of(segments->items[i], "device", 0) == device->number) {
             builder_locate(device->builder, "segment", i);
             read_segment(device, segments->items[i]);
-            device->source = TRACE_POOLED;
         }
     }
     builder_locate(device->builder, NULL, 0);
@@ -273,7 +282,7 @@ static void read_device(struct device *device, const struct value *segments)
 }
 
 static void read_devices(struct builder *builder, const struct value *segments,
-                         const struct value *traces)
+                         const struct value *traces, enum trace_source source)
 {
     const struct value *none = list_of(NULL, ""), *events[TRACE_DEVICES];
     uint64_t start_us = 0;
@@ -294,7 +303,7 @@ static void read_devices(struct builder *builder, const struct value *segments,
         builder_complain(builder, "the limit is %d devices", TRACE_DEVICES);
 
     for (uint32_t i = 0; i < TRACE_DEVICES; i++)
-        read_device(&(struct device){builder, i, events[i], .start_us = start_us}, segments);
+        read_device(&(struct device){builder, i, events[i], start_us, .source = source}, segments);
 }
 
 /* The final state is of no use without every event before it, so only lists of events are saved. */
@@ -311,7 +320,7 @@ static void salvage(struct builder *builder, const struct pickle *pickle)
             list->count--;
         lists[traces.count++] = list;
     }
-    read_devices(builder, list_of(NULL, ""), &traces);
+    read_devices(builder, list_of(NULL, ""), &traces, TRACE_FORWARDED);
 }
 
 bool import_pytorch(int descriptor, struct builder *builder)
@@ -329,9 +338,10 @@ bool import_pytorch(int descriptor, struct builder *builder)
             salvage(builder, &pickle);
     } else if (root->type == VALUE_LIST && root->count &&
                value_get(root->items[0], "blocks", VALUE_LIST)) {
-        read_devices(builder, root, list_of(NULL, ""));
+        read_devices(builder, root, list_of(NULL, ""), TRACE_POOLED);
     } else if (value_get(root, "segments", VALUE_LIST)) {
-        read_devices(builder, list_of(root, "segments"), list_of(root, "device_traces"));
+        read_devices(builder, list_of(root, "segments"), list_of(root, "device_traces"),
+                     TRACE_POOLED);
     } else {
         builder_complain(builder, "a pickle, but not a memory snapshot: it has no segments");
     }

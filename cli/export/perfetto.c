@@ -1,0 +1,185 @@
+/* Chrome's trace JSON, which Perfetto reads: counters of live and reserved bytes, a slice for each
+ * block's life, and one for each wait in cudaFree. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "cli/export/formats.h"
+#include "cli/history.h"
+#include "cli/words.h"
+#include "trace/read/array.h"
+#include "trace/summary.h"
+
+struct writer {
+    const struct export_job *job;
+    FILE *out;
+    int pid;
+
+    const struct recorded_lane *lane;
+    struct lane_name memory;
+    uint64_t *stream_bytes; /* live, by the index of the stream that allocated them */
+    uint64_t reserved_bytes;
+};
+
+/* `text` is printable. */
+static void write_text(FILE *out, const char *text)
+{
+    putc_unlocked('"', out);
+    for (; *text; text++) {
+        if (*text == '"' || *text == '\\')
+            putc_unlocked('\\', out);
+        putc_unlocked(*text, out);
+    }
+    putc_unlocked('"', out);
+}
+
+/* Leaves the event open, for the value of its name. */
+static void begin_event(const struct writer *writer, const char *phase, uint64_t ns,
+                        unsigned thread)
+{
+    fprintf(writer->out,
+            ",\n{\"ph\":\"%s\",\"ts\":%" PRIu64 ".%03u,\"pid\":%d,\"tid\":%u,\"name\":", phase,
+            ns / 1000, (unsigned)(ns % 1000), writer->pid, thread);
+}
+
+static void write_counter(const struct writer *writer, uint64_t ns, const char *what,
+                          uint64_t bytes)
+{
+    begin_event(writer, "C", ns, 0);
+    fprintf(writer->out, "\"%s %s\",\"args\":{\"bytes\":%" PRIu64 "}}", writer->memory.text, what,
+            bytes);
+}
+
+static void count_stream(struct writer *writer, uint64_t ns, const struct step *step)
+{
+    const struct file_stream *stream = (step->origin ? step->origin : &step->event)->stream;
+    char what[48];
+
+    if (!stream || stream->kind == STREAM_KIND_NONE)
+        return;
+
+    uint64_t *bytes = &writer->stream_bytes[stream - writer->lane->streams];
+    *bytes += step->origin ? -step->event.size : step->event.size;
+    snprintf(what, sizeof(what), "stream %" PRIu32 " live", stream->number);
+    write_counter(writer, ns, what, *bytes);
+}
+
+static const char *caller_of(const struct writer *writer, const struct event *event)
+{
+    const char *name = callers_name(writer->job->callers, event->site);
+
+    return *name ? name : "an unknown caller";
+}
+
+/* Lifetimes overlap without nesting, so they are asynchronous slices. */
+static void write_block(struct writer *writer, uint64_t ns, const struct step *step)
+{
+    const struct event *event = &step->event;
+
+    begin_event(writer, step->origin ? "e" : "b", ns, event->thread);
+    write_text(writer->out, caller_of(writer, event));
+    fprintf(writer->out, ",\"cat\":\"%s\",\"id2\":{\"local\":\"0x%" PRIx64 "\"}",
+            writer->memory.text, step->number);
+    if (!step->origin)
+        fprintf(writer->out,
+                ",\"args\":{\"bytes\":%" PRIu64 ",\"address\":\"0x%" PRIx64
+                "\",\"stream\":\"0x%" PRIx64 "\",\"kind\":\"%s\",\"source\":\"%s\"}",
+                event->size, event->address, exported_stream(event->stream),
+                word_for_kind(event->kind), word_for_source(event->source));
+    putc_unlocked('}', writer->out);
+    write_counter(writer, ns, "live", step->live_bytes);
+    count_stream(writer, ns, step);
+}
+
+/* Leaves its arguments open. */
+static void begin_instant(const struct writer *writer, uint64_t ns, const char *what,
+                          uint64_t bytes)
+{
+    begin_event(writer, "i", ns, 0);
+    fprintf(writer->out, "\"%s %s\",\"s\":\"p\",\"args\":{\"bytes\":%" PRIu64, writer->memory.text,
+            what, bytes);
+}
+
+static void write_step(const struct step *step, void *context)
+{
+    struct writer *writer = context;
+    const struct event *event = &step->event;
+    uint64_t ns = recording_ns(writer->job->recording, event->time);
+
+    if (event->type == EVENT_ALLOCATE || event->type == EVENT_FREE) {
+        write_block(writer, ns, step);
+    } else if (event->type == EVENT_FAIL) {
+        begin_instant(writer, ns, "out of memory", event->size);
+        fputs(",\"caller\":", writer->out);
+        write_text(writer->out, caller_of(writer, event));
+        fputs("}}", writer->out);
+    } else if (event->type == EVENT_STALL) {
+        uint64_t wait = size_min(event->size, ns);
+
+        begin_event(writer, "X", ns - wait, event->thread);
+        fprintf(writer->out, "\"%s wait in cudaFree\",\"dur\":%" PRIu64 ".%03u}",
+                writer->memory.text, wait / 1000, (unsigned)(wait % 1000));
+    } else if (event->type == EVENT_MARK) {
+        begin_event(writer, "i", ns, event->thread);
+        write_text(writer->out, caller_of(writer, event));
+        fputs(",\"s\":\"p\"}", writer->out);
+    }
+
+    /* The host heap's reservation is in no event. */
+    if (step->reserved_bytes != writer->reserved_bytes && event->lane != TRACE_HOST_LANE)
+        write_counter(writer, ns, "reserved", step->reserved_bytes);
+    writer->reserved_bytes = step->reserved_bytes;
+}
+
+/* The lane's own timeline covers what the ring has lost. */
+static void write_timeline(const struct writer *writer)
+{
+    const struct recording *recording = writer->job->recording;
+    struct file_span spans[TIMELINE_SPANS];
+    uint64_t ticks;
+    size_t count = recorded_timeline(recording, writer->lane, spans, &ticks);
+
+    for (size_t i = 0; i < count; i++) {
+        uint64_t ns = recording_ns(recording, i * ticks);
+
+        write_counter(writer, ns, "whole run, most live", spans[i].most_live);
+        write_counter(writer, ns, "whole run, most reserved", spans[i].most_reserved);
+    }
+}
+
+static void write_lane(struct writer *writer, const struct recorded_lane *lane)
+{
+    struct recording *recording = writer->job->recording;
+
+    writer->lane = lane;
+    writer->memory = lane_name(lane->number);
+    writer->stream_bytes = array_new(lane->stream_count, sizeof(uint64_t));
+    writer->reserved_bytes = 0;
+    free(history_tell(recording, lane, write_step, writer).items);
+    free(writer->stream_bytes);
+
+    begin_instant(writer, recording_ns(recording, lane->totals.peak_time), "peak",
+                  lane->totals.peak_live_bytes);
+    fputs("}}", writer->out);
+    if (lane->lost_events || lane->number == TRACE_HOST_LANE)
+        write_timeline(writer);
+}
+
+void export_perfetto(const struct export_job *job)
+{
+    const struct file_header *header = &job->recording->layout.header;
+    char *command = make_printable(string_new("%s", header->command));
+
+    /* To Perfetto, process 0 is the kernel's idle task. */
+    struct writer writer = {job, job->out, .pid = header->pid > 0 ? header->pid : 1};
+
+    fprintf(job->out,
+            "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n"
+            "{\"ph\":\"M\",\"pid\":%d,\"name\":\"process_name\",\"args\":{\"name\":",
+            writer.pid);
+    write_text(job->out, command);
+    fputs("}}", job->out);
+    for (size_t i = 0; i < job->lane_count; i++)
+        write_lane(&writer, job->lanes[i]);
+    fputs("\n]}\n", job->out);
+    free(command);
+}

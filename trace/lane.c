@@ -226,14 +226,13 @@ void lane_free(struct lane *lane, struct occasion occasion, const struct trace_b
     lane->span->least_live = size_min(lane->span->least_live, totals->live_bytes);
 }
 
-static bool keep_tag(struct lane *lane, uintptr_t address, uint32_t tag)
+/* A block whose free would go unseen must not look like a leak. */
+SLOW_PATH static void disown(struct lane *lane, struct occasion occasion,
+                             const struct trace_block *block, uint32_t tag)
 {
-    return tag != NO_TAG && address && map_put(&lane->tags, address, (void *)(uintptr_t)tag);
-}
-
-static uint32_t take_tag(struct lane *lane, uintptr_t address)
-{
-    return (uint32_t)(uintptr_t)map_remove(&lane->tags, address);
+    occasion.is_clear = false;
+    lane->ring.store->header->is_incomplete = true;
+    lane_free(lane, occasion, block, tag);
 }
 
 void lane_allocate_by_address(struct lane *lane, struct occasion occasion,
@@ -241,16 +240,17 @@ void lane_allocate_by_address(struct lane *lane, struct occasion occasion,
 {
     uint32_t tag = allocate(lane, occasion, block);
 
-    /* A block whose free would go unseen must not look like a leak. */
-    if (unlikely(!keep_tag(lane, block->address, tag))) {
-        lane->ring.store->header->is_incomplete = true;
-        lane_free(lane, occasion, block, tag);
-    }
+    if (unlikely(tag == NO_TAG || !tags_put(&lane->tags, block->address, block->size, tag)))
+        disown(lane, occasion, block, tag);
+
+    /* Among many blocks, the next entry was last touched long ago. */
+    if (likely(lane->spare != NO_TAG))
+        __builtin_prefetch(entry_of(lane, lane->spare), 1);
 }
 
 void lane_free_by_address(struct lane *lane, struct occasion occasion, uintptr_t address)
 {
-    uint32_t tag = take_tag(lane, address);
+    uint32_t tag = tags_take(&lane->tags, address);
 
     if (tag == NO_TAG)
         return;
@@ -267,14 +267,14 @@ void lane_grow(struct lane *lane, struct occasion occasion, uintptr_t address, s
 
     event = record(lane, &occasion, event);
     if (has_spare_entry(lane))
-        keep_tag(lane, address, add_entry(lane, event, 0));
+        tags_put(&lane->tags, address, size, add_entry(lane, event, 0));
     lane->totals->chunks_got++;
     set_reserved(lane, lane->totals->reserved_bytes + size);
 }
 
 void lane_release(struct lane *lane, struct occasion occasion, uintptr_t address, size_t size)
 {
-    uint32_t tag = take_tag(lane, address);
+    uint32_t tag = tags_take(&lane->tags, address);
 
     record(lane, &occasion,
            (struct file_event){.type = EVENT_RELEASE, .address = address, .size = size});

@@ -10,12 +10,10 @@
 #define TRACE_LANE_H
 
 #include "base/arch.h"
-#include "base/map.h"
 #include "trace/ring.h"
+#include "trace/tags.h"
 
 /* Entries are known by tags: their indexes plus one. */
-#define NO_TAG 0
-
 struct lane {
     _Alignas(CACHE_LINE) struct file_lane *totals; /* NULL until lane_start */
     struct file_span *span;                        /* the latest of the timeline */
@@ -24,7 +22,7 @@ struct lane {
     uint32_t held, held_first; /* dead entries that were live at the peak, and the end of them */
     struct table blocks;
     struct ring ring;
-    struct map tags; /* by address, of chunks and of blocks whose user keeps no tag */
+    struct tags tags; /* of chunks and of blocks whose user keeps no tag */
 };
 
 /* When, and by whom, a call was made. A time that is not after the lane's last is moved on. */

@@ -261,6 +261,19 @@ size_t trace_host_threshold(void)
     return options->trace[0] && !is_our_command() ? options->trace_host : TRACE_HOST_OFF;
 }
 
+/* Since glibc 2.32. */
+extern char __libc_single_threaded __attribute__((weak)); /* NOLINT(*-reserved-identifier,cert-*) */
+
+/* An atomic instruction waits for all the stores before it, and an event is little else. Returns
+ * whether it took the lock: a lone thread needs none, and starts no other meanwhile. */
+FAST_PATH bool lock_host(void)
+{
+    if (&__libc_single_threaded && __libc_single_threaded)
+        return false;
+    lock_acquire(&host_lock);
+    return true;
+}
+
 void trace_host_allocate(uintptr_t address, size_t size, const void *caller)
 {
     const struct options *options = process_options();
@@ -268,23 +281,26 @@ void trace_host_allocate(uintptr_t address, size_t size, const void *caller)
                                 options->served & SERVE_HOST ? TRACE_POOLED : TRACE_FORWARDED};
     uint32_t site = trace_site(caller);
 
-    lock_acquire(&host_lock);
+    bool is_locked = lock_host();
     if (likely(host->totals) || start()) {
         lane_allocate_by_address(host, occasion(NULL, site), &block);
         if (unlikely(!is_published) && (options->trace_host == TRACE_HOST_ALL ||
                                         host->totals->allocated_bytes >= HOST_BYTES_WORTH_A_FILE))
             publish();
     }
-    lock_release(&host_lock);
+    if (is_locked)
+        lock_release(&host_lock);
 }
 
-void trace_host_free(uintptr_t address)
+__attribute__((flatten)) void trace_host_free(uintptr_t address)
 {
     if (!load_acquire(&host->totals))
         return;
-    lock_acquire(&host_lock);
+
+    bool is_locked = lock_host();
     lane_free_by_address(host, occasion(NULL, 0), address);
-    lock_release(&host_lock);
+    if (is_locked)
+        lock_release(&host_lock);
 }
 
 void trace_host_reserved(size_t bytes)

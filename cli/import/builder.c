@@ -294,7 +294,7 @@ struct recording *builder_finish(struct builder *builder, const char *format,
         problem_note(refusal, "this %s holds no events", format);
 
     for (size_t i = 0; i < TRACE_DEVICES; i++) {
-        map_clear(&builder->devices[i].lane.tags);
+        tags_clear(&builder->devices[i].lane.tags);
         map_clear(&builder->devices[i].blocks);
         map_clear(&builder->devices[i].streams);
     }

@@ -20,7 +20,7 @@ static struct slot {
     struct trace_block block;
     uint32_t tag;
     bool is_live;
-} device_slots[SLOTS], host_slots[SLOTS];
+} device_slots[SLOTS], host_slots[SLOTS], idle_slots[SLOTS];
 
 static uint16_t steps[STEPS];
 static struct trace_stream *streams[STREAMS];
@@ -49,6 +49,20 @@ static void record_host(size_t count)
             trace_host_free(slot->block.address);
         else
             trace_host_allocate(slot->block.address, slot->block.size, record_host);
+        slot->is_live = !slot->is_live;
+    }
+}
+
+/* The loops above without the recorder. Their one branch is a coin toss, and is not cheap. */
+static void record_nothing(size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct slot *slot = &idle_slots[steps[i % STEPS]];
+
+        if (slot->is_live)
+            __asm__ volatile("");
+        else
+            __asm__ volatile("" : "+r"(slot->tag));
         slot->is_live = !slot->is_live;
     }
 }
@@ -86,7 +100,8 @@ int main(int argc, char **argv)
         struct trace_block block = {(i + 1) << 20, 1 + (size_t)rand_r(&state) % (1 << 20),
                                     TRACE_KIND_ASYNC, TRACE_POOLED};
 
-        device_slots[i].block = host_slots[i].block = block;
+        device_slots[i].block = block;
+        host_slots[i].block = (struct trace_block){.address = (i + 1) * 64, .size = 1 + i % 64};
     }
     for (size_t i = 0; i < STEPS; i++)
         steps[i] = (uint16_t)(rand_r(&state) % SLOTS);
@@ -98,6 +113,7 @@ int main(int argc, char **argv)
     } else {
         measure("device", record_device);
         measure("host", record_host);
+        measure("loop", record_nothing);
         measure("clock", read_clock);
     }
     trace_at_exit();

@@ -22,7 +22,7 @@ EVENT_BYTES = 33
 def row(name: str, value: float, unit: str, *, most: float = 0, least: float = 0) -> None:
     is_met = value <= most if most else value >= least
     verdict = f"target {most or least:g}: {'met' if is_met else 'MISSED'}" if most or least else ""
-    print(f"  {name:44}{value:8.2f} {unit:14}{verdict}".rstrip(), flush=True)
+    print(f"  {name:46}{value:8.2f} {unit:14}{verdict}".rstrip(), flush=True)
 
 
 def output(*command: object, **settings: object) -> str:
@@ -39,9 +39,10 @@ def event(build: Path, scratch: Path) -> None:
     for place, trace in ("memory", ""), ("a file", scratch / "event.trace"):
         lines = output(build / "bench/trace-events", GPUPOOL_TRACE=trace).splitlines()
         costs = {name: float(ns) for name, ns in map(str.split, lines)}
-        row(f"device, in {place}", costs["device"], "ns", most=20)
-    row("host, in a file", costs["host"], "ns", most=20)
+        row(f"device, in {place}", costs["device"] - costs["loop"], "ns", most=20)
+    row("a small host block, in a file", costs["host"] - costs["loop"], "ns", most=20)
     row("of each, reading the clock", costs["clock"], "ns")
+    row("left out of each, the loop without recording", costs["loop"], "ns")
 
 
 class Job:

@@ -168,6 +168,13 @@ def test_native_frames_fold_into_their_python_callers(show, record):
     assert all(label.endswith(" · 8.00 MiB") for label in whole)
 
 
+def test_a_deep_and_narrow_stack_scrolls(show, record):
+    script = "def dive(n): dive(n - 1) if n else allocate(1 << 20)\ndive(40); allocate(50 << 20)"
+    browser = show(record(script, GPUPOOL_STACKS="full"))
+    [[in_view, whole]] = browser.each("#peak .flame", "[it.clientHeight, it.scrollHeight]")
+    assert 4 * in_view < whole
+
+
 def test_map_and_curve_have_tips_and_zoom(show, sample):
     browser = show(sample)
     assert browser.tip("#map .gap")[0] == "12.0 MiB idle"

@@ -23,7 +23,8 @@ function svg(tag, attributes = {}, ...children) {
 function scaled(value, step, units) {
   let unit = 0;
   for (; value >= step - 0.5 && unit + 1 < units.length; unit++) value /= step;
-  return `${value.toFixed(unit ? (value < 99.95) + (value < 9.995) : 0)} ${units[unit]}`;
+  return `${value.toFixed(unit ? (value < 99.95) + (value < 9.995) : 0)} ` +
+      `${units[unit]}`;
 }
 
 const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]);
@@ -64,8 +65,8 @@ function button(label, click, isPressed = false) {
 function table(headings, rows) {
   const row = (tag, cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
   const body = html("tbody", {}, rows.map((cells) => row("td", cells)));
-  return html("div", {class: "scroll"},
-              html("table", {}, html("thead", {}, row("th", headings)), body));
+  return html(
+      "div", {class: "scroll"}, html("table", {}, html("thead", {}, row("th", headings)), body));
 }
 
 // Adds a card to the page, and returns its width and a function that sets its buttons and content.
@@ -78,8 +79,8 @@ function card(id, title) {
     width: body.clientWidth,
     show(buttons, ...content) {
       hideTip();
-      section.replaceChildren(html("header", {}, html("h2", {}, title), buttons),
-                              html("div", {}, ...content));
+      section.replaceChildren(
+          html("header", {}, html("h2", {}, title), buttons), html("div", {}, ...content));
     },
   };
 }

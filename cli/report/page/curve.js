@@ -119,40 +119,41 @@ function plot(memory, bands, all, [from, to], width, zoom) {
   };
   let anchor = null;
   const rangeTo = (time) => [Math.min(anchor ?? time, time), Math.max(anchor ?? time, time)];
-  return svg("svg", {
-    width,
-    height: PLOT.height,
-    role: "img",
-    "aria-label": "Live and reserved memory over time",
-    pointerdown(event) {
-      anchor = timeAt(event);
-      event.currentTarget.setPointerCapture(event.pointerId);
-    },
-    pointermove(event) {
-      const time = timeAt(event);
-      const [left, right] = rangeTo(time).map(x);
-      const step = steps.findLast((it) => it.from <= time);
-      fill(cursor, {x: left, width: Math.max(1.5, right - left)}, []);
-      if (step) showTip(event, describeStep(step, time, bands));
-    },
-    pointerup(event) {
-      const range = rangeTo(timeAt(event));
-      anchor = null;
-      if (x(range[1]) - x(range[0]) > 4 && range[1] - range[0] >= 1) zoom(range);
-    },
-    pointerleave() {
-      cursor.setAttribute("width", 0);
-      hideTip();
-    },
-  },
-             marks, cursor);
+  return svg(
+      "svg", {
+        width,
+        height: PLOT.height,
+        role: "img",
+        "aria-label": "Live and reserved memory over time",
+        pointerdown(event) {
+          anchor = timeAt(event);
+          event.currentTarget.setPointerCapture(event.pointerId);
+        },
+        pointermove(event) {
+          const time = timeAt(event);
+          const [left, right] = rangeTo(time).map(x);
+          const step = steps.findLast((it) => it.from <= time);
+          fill(cursor, {x: left, width: Math.max(1.5, right - left)}, []);
+          if (step) showTip(event, describeStep(step, time, bands));
+        },
+        pointerup(event) {
+          const range = rangeTo(timeAt(event));
+          anchor = null;
+          if (x(range[1]) - x(range[0]) > 4 && range[1] - range[0] >= 1) zoom(range);
+        },
+        pointerleave() {
+          cursor.setAttribute("width", 0);
+          hideTip();
+        },
+      },
+      marks, cursor);
 }
 
 function describeStep(step, time, bands) {
   const live =
       step.least < step.live ? `${size(step.least)} to ${size(step.live)}` : size(step.live);
-  const parts = step.bands.map((bytes, i) => bytes > 0 &&
-                                   [swatch(bands[i][0]), `${size(bytes)} ${bands[i][1]}`]);
+  const parts = step.bands.map(
+      (bytes, i) => bytes > 0 && [swatch(bands[i][0]), `${size(bytes)} ${bands[i][1]}`]);
   return [duration(time), `${live} live; ${size(step.reserved)} reserved`, ...parts.reverse()];
 }
 
@@ -162,8 +163,8 @@ function drawCurve(process, memory) {
   const [steps, bands] = [stepsOf(memory, end), bandsOf(memory.curve, memory.memory)];
   const used = bands.filter((_, i) => steps.some((step) => step.bands[i]));
   const start = memory.curve.start;
-  const loss = start ? ` The ring overwrote ${count(memory.lost_events, "event")}, so before ${
-                           duration(start)} there are only coarse totals.` :
+  const loss = start ? ` The ring overwrote ${count(memory.lost_events, "event")}, so before ` +
+          `${duration(start)} there are only coarse totals.` :
                        "";
   const draw = (range) => show(
       [
@@ -173,8 +174,8 @@ function drawCurve(process, memory) {
       plot(memory, bands, steps, range ?? [0, end], width, draw),
       legend([...used, ["var(--idle); outline: 1px solid var(--faint)", "reserved"]]),
       hint(
-          `Colour is the most that was live in each interval, and the line the least: a line that keeps rising is a leak. Drag to zoom.${
-              loss}`),
+          "Colour is the most that was live in each interval, and the line the " +
+          `least: a line that keeps rising is a leak. Drag to zoom.${loss}`),
   );
   draw();
 }

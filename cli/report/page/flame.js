@@ -1,6 +1,16 @@
 // Who holds the memory: a flame graph, with the outermost frame at the top, and a table.
 
 const FRAME_PITCH = 23;
+const SCROLLBAR = 16;
+
+// A deep and narrow stack, such as an import's, scrolls, and doesn't push the page down.
+const ROWS_IN_VIEW = {
+  least: 8,
+  most: 30,
+  share: 0.1
+};
+
+const withoutFolders = (name) => name.replace(/\([^()]*\//, "(");
 
 // A frame comes after its caller. One that isn't shown leaves what it allocated to that caller, and
 // frames of one name under one caller become one.
@@ -30,26 +40,29 @@ function treeOf(frames, names, isShown) {
 function flameGraph(root, focus, names, width, zoom) {
   const boxes = [];
   let rows = 0;
+  let wideRows = 0;
   const box = (node, row, left, span, kind = "") => {
     const name = node.parent ? names.frame(node.site) : "all";
     const plain = !node.parent || names.isNative(node.site) ? "var(--native)" : "var(--python)";
     const paint = node.parent && node.own > node.bytes / 2 ? names.colour(node.holder) : plain;
     const hidden = node.bytes - node.own - sum(node.children.map((child) => child.bytes));
-    const lines =
-        () => [named(name),
-               `${size(node.bytes)} in ${count(node.blocks, "block")}, ${
-                   share(node.bytes, root.bytes)} of all`,
-               node.own > 0 && node.own < node.bytes &&
-                   `${size(node.own)} allocated ${node.parent ? "here" : "by callers not shown"}`,
-               hidden > 0 && `${size(hidden)} in frames too small to show`,
+    const lines = () =>
+        [named(name),
+         `${size(node.bytes)} in ${count(node.blocks, "block")}, ` +
+             `${share(node.bytes, root.bytes)} of all`,
+         node.own > 0 && node.own < node.bytes &&
+             `${size(node.own)} allocated ` +
+                 `${node.parent ? "here" : "by callers not shown"}`,
+         hidden > 0 && `${size(hidden)} in frames too small to show`,
     ];
-    const style =
-        `top: ${row * FRAME_PITCH}px; left: ${left}px; width: ${span}px; background: ${paint}`;
-    const label = span > 24 && `${name} · ${size(node.bytes)}`;
-    boxes.push(html("button",
-                    {class: `frame ${kind}`, style, click: () => zoom(node), ...tipped(lines)},
-                    label));
+    const style = `top: ${row * FRAME_PITCH}px; left: ${left}px; width: ${span}px; ` +
+        `background: ${paint}`;
+    const label = span > 24 && `${withoutFolders(name)} · ${size(node.bytes)}`;
+    boxes.push(html(
+        "button", {class: `frame ${kind}`, style, click: () => zoom(node), ...tipped(lines)},
+        label));
     rows = Math.max(rows, row + 1);
+    if (span >= ROWS_IN_VIEW.share * width) wideRows = Math.max(wideRows, row + 1);
   };
 
   const above = [];
@@ -66,7 +79,10 @@ function flameGraph(root, focus, names, width, zoom) {
       next += span(child);
     }
   }
-  return html("div", {class: "flame", style: `height: ${rows * FRAME_PITCH}px`}, boxes);
+  const inView = Math.min(
+      rows,
+      above.length + clamp(wideRows - above.length + 1, ROWS_IN_VIEW.least, ROWS_IN_VIEW.most));
+  return html("div", {class: "flame", style: `height: ${inView * FRAME_PITCH}px`}, boxes);
 }
 
 function holdersTable(held, names) {
@@ -95,18 +111,20 @@ function drawHolders(id, title, held, names) {
   const whole = treeOf(held.frames, names, () => true);
   const python = treeOf(held.frames, names, (site) => !names.isNative(site));
   const isFlat = whole.children.every((child) => !child.children.length);
-  const hasBoth = held.frames.some(([site, caller]) =>
-                                       caller && names.isNative(site) !== names.isNative(caller));
+  const more = isFlat ? " GPUPOOL_STACKS=full records whole stacks." : "";
+  const hasBoth = held.frames.some(
+      ([site, caller]) => caller && names.isNative(site) !== names.isNative(caller));
   const other = (root) => (root === whole ? python : whole);
   const draw = (root, focus = root) => show(
       [
         focus !== root && button("Reset zoom", () => draw(root)),
         hasBoth && button("Native frames", () => draw(other(root)), root === whole),
       ],
-      flameGraph(root, focus, names, width, (node) => draw(root, node)),
+      flameGraph(root, focus, names, width - SCROLLBAR, (node) => draw(root, node)),
       holdersTable(held, names),
-      hint(`Width is bytes, and a frame lies under its caller. Click one to zoom.${
-          isFlat ? " GPUPOOL_STACKS=full records whole stacks." : ""}`),
+      hint(
+          "Width is bytes, and a frame lies under its caller. Click one to " +
+          `zoom.${more}`),
   );
   return draw(hasBoth && python.own < python.bytes / 2 ? python : whole);
 }

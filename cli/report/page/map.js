@@ -14,8 +14,8 @@ const liveIn = (region) => sum(region.pieces.map(([, , bytes]) => bytes));
 function describeRegion(region) {
   if (!region.address)
     return `${size(region.size)} in blocks outside the chunks shown, side by side`;
-  return `Chunk of ${size(region.size)} at ${address(...region.address)}, ${
-      share(liveIn(region), region.size)} live`;
+  return `Chunk of ${size(region.size)} at ${address(...region.address)}, ` +
+      `${share(liveIn(region), region.size)} live`;
 }
 
 function describePiece([, extent, bytes, blocks, site, isMixed, born, high, low], names) {
@@ -23,8 +23,8 @@ function describePiece([, extent, bytes, blocks, site, isMixed, born, high, low]
   return [
     named(names.holder(site) + (isMixed ? ", and others" : "")),
     blocks > 1 ? `${size(bytes)} in ${count(blocks, "block")}${within}` : size(bytes),
-    `${blocks > 1 ? "The largest is at" : "At"} ${address(high, low)}, allocated at ${
-        duration(born)}`,
+    `${blocks > 1 ? "The largest is at" : "At"} ${address(high, low)}, ` +
+        `allocated at ${duration(born)}`,
   ];
 }
 
@@ -81,8 +81,8 @@ function layOut(regions, names, width, zoom) {
     cursor += length + gap;
   }
   const height = Math.ceil((cursor - gap) / width) * pitch;
-  return svg("svg", {width, height, role: "img", "aria-label": "The address map at the peak"},
-             shapes);
+  return svg(
+      "svg", {width, height, role: "img", "aria-label": "The address map at the peak"}, shapes);
 }
 
 function summariseMap({map, memory}) {
@@ -92,15 +92,19 @@ function summariseMap({map, memory}) {
   const largest = chunks.flatMap(gapsIn).reduce((most, [, length]) => Math.max(most, length), 0);
   const parts = [];
   if (memory === "host")
-    return "The recorded blocks, side by side in the order of their addresses. The heap's gaps aren't in a trace.";
+    return "The recorded blocks, side by side in the order of their addresses. " +
+        "The heap's gaps aren't in a trace.";
   if (chunks.length)
-    parts.push(`${size(bytes)} in ${count(chunks.length, "chunk")}, of which ${
-        size(bytes -
-             sum(chunks.map(liveIn)))} was idle; the largest gap shown is ${size(largest)}.`);
+    parts.push(
+        `${size(bytes)} in ${count(chunks.length, "chunk")}, of which ` +
+        `${size(bytes - sum(chunks.map(liveIn)))} was idle; the largest gap ` +
+        `shown is ${size(largest)}.`);
   if (map.chunks_left_out) parts.push(`Left out: ${count(map.chunks_left_out, "smaller chunk")}.`);
   if (outside)
-    parts.push(`Last come ${size(outside.size)} of blocks outside ${
-        map.chunks_left_out ? "the chunks shown" : "the pool"}, side by side.`);
+    parts.push(
+        `Last come ${size(outside.size)} of blocks outside ` +
+        `${map.chunks_left_out ? "the chunks shown" : "the pool"}, side by ` +
+        "side.");
   return parts.join(" ");
 }
 
@@ -114,13 +118,17 @@ function drawMap(memory, names) {
   if (memory.map.regions[0].address) holders.set("var(--gap)", "idle");
   const draw = (region) => show(
       [region && button("All chunks", () => draw())],
-      html("p", {style: "margin-bottom: 10px"},
-           region ? describeRegion(region) : summariseMap(memory)),
-      layOut(region ? [region] : memory.map.regions, names, width,
-             (it) => draw(it === region ? undefined : it)),
+      html(
+          "p", {style: "margin-bottom: 10px"},
+          region ? describeRegion(region) : summariseMap(memory)),
+      layOut(
+          region ? [region] : memory.map.regions, names, width,
+          (it) => draw(it === region ? undefined : it)),
       legend([...holders]),
       hint(
-          "Addresses run as text does, and each chunk is underlined. Small neighbours are merged, and are paler where there are gaps among them. Click a chunk to zoom."),
+          "Addresses run as text does, and each chunk is underlined. Small " +
+          "neighbours are merged, and are paler where there are gaps among them. " +
+          "Click a chunk to zoom."),
   );
   draw();
 }

@@ -29,15 +29,15 @@ function drawProcesses(chosen) {
     const memories = process.memories.filter(({memory}) => memory === kind);
     return memories.length ? size(sum(memories.map((memory) => memory.peak_live_bytes))) : "–";
   };
-  const rows =
-      [...processes]
-          .sort((a, b) => a.rank - b.rank)
-          .map((process) => [button(who(process), () => choose(process), process === chosen),
-                             process.memories.some(({failures}) => failures) ?
-                                 html("span", {class: "alarm"}, "out of memory") :
-                                 process.state,
-                             ...["device", "pinned", "host"].map((kind) => peak(process, kind)),
-  ]);
+  const state = (process) => process.memories.some(({failures}) => failures) ?
+      html("span", {class: "alarm"}, "out of memory") :
+      process.state;
+  const row = (process) =>
+      [button(who(process), () => choose(process), process === chosen),
+       state(process),
+       ...["device", "pinned", "host"].map((kind) => peak(process, kind)),
+  ];
+  const rows = [...processes].sort((a, b) => a.rank - b.rank).map(row);
   card("processes", `${number(processes.length)} processes`)
       .show([], table(["process", "state", "device peak", "pinned peak", "host peak"], rows));
 }
@@ -48,31 +48,34 @@ function heading(process) {
     process.is_incomplete &&
         "The trace's file couldn't grow, so some blocks or callers are missing.",
     process.missed_allocations &&
-        `${count(process.missed_allocations, "device allocation")}, of ${
-            size(process.missed_bytes)}, never reached gpupool.`,
+        `${count(process.missed_allocations, "device allocation")}, of ` +
+            `${size(process.missed_bytes)}, never reached gpupool.`,
   ];
-  return html("header", {style: "margin-top: 16px"},
-              html("h1", {}, process.command ?? process.trace),
-              html("p", {class: "faint"},
-                   `${who(process)}: ${STATES[process.state]} ${duration(process.duration)} · ${
-                       process.trace}`),
-              warnings.map((text) => text && html("p", {class: "alarm"}, text)));
+  return html(
+      "header", {style: "margin-top: 16px"}, html("h1", {}, process.command ?? process.trace),
+      html(
+          "p", {class: "faint"},
+          `${who(process)}: ${STATES[process.state]} ` +
+              `${duration(process.duration)} · ${process.trace}`),
+      warnings.map((text) => text && html("p", {class: "alarm"}, text)));
 }
 
 function failureNotice({failure, failures}, names) {
+  const idle = Math.max(0, failure.reserved - failure.live);
   const limit = failure.limit === null ? "" : ` GPUPOOL_LIMIT was ${size(failure.limit)}.`;
   return html(
       "section", {class: "failure"},
-      html("p", {}, html("span", {class: "alarm"}, "Out of memory: "),
-           `${size(failure.bytes)} was refused at ${duration(failure.time)}, asked for by `,
-           named(names.holder(failure.site)),
-           failures > 1 && ` (the last of ${number(failures)} refusals)`),
-      html("p", {},
-           `${size(failure.live)} was live and ${
-               size(Math.max(
-                   0, failure.reserved - failure.live))} idle in the pool, the largest piece ${
-               size(failure.largest_free)}. The driver had ${size(failure.driver_free)} free.${
-               limit}`));
+      html(
+          "p", {}, html("span", {class: "alarm"}, "Out of memory: "),
+          `${size(failure.bytes)} was refused at ${duration(failure.time)}, ` +
+              "asked for by ",
+          named(names.holder(failure.site)),
+          failures > 1 && ` (the last of ${number(failures)} refusals)`),
+      html(
+          "p", {},
+          `${size(failure.live)} was live and ${size(idle)} idle in the pool, ` +
+              `the largest piece ${size(failure.largest_free)}. The driver had ` +
+              `${size(failure.driver_free)} free.${limit}`));
 }
 
 function findings({verdict, advice}) {
@@ -81,22 +84,26 @@ function findings({verdict, advice}) {
 }
 
 function summary(memory, ending) {
-  const figure = (label, key, format, detail) =>
-      html("div", {class: "figure"}, html("span", {class: "faint"}, label),
-           html("b", {"data-key": key, "data-value": memory[key], title: number(memory[key])},
-                format(memory[key])),
-           html("span", {class: "faint"}, detail));
+  const figure = (label, key, format, detail) => html(
+      "div", {class: "figure"}, html("span", {class: "faint"}, label),
+      html(
+          "b", {"data-key": key, "data-value": memory[key], title: number(memory[key])},
+          format(memory[key])),
+      html("span", {class: "faint"}, detail));
   const hasRatio = memory.memory !== "host" && memory.peak_live_bytes > 0;
-  const ratio = hasRatio ?
-      `${(memory.peak_reserved_bytes / memory.peak_live_bytes).toFixed(2)} times the live peak` :
-      "";
+  const ratio = hasRatio ? `${(memory.peak_reserved_bytes / memory.peak_live_bytes).toFixed(2)} ` +
+          "times the live peak" :
+                           "";
   return html(
       "div", {class: "figures"},
-      figure("Peak live", "peak_live_bytes", size,
-             `at ${duration(memory.peak_time)}, in ${count(memory.peak.blocks, "block")}`),
+      figure(
+          "Peak live", "peak_live_bytes", size,
+          `at ${duration(memory.peak_time)}, in ` +
+              `${count(memory.peak.blocks, "block")}`),
       figure("Peak reserved", "peak_reserved_bytes", size, ratio),
-      figure(`Live ${ending}`, "live_bytes", size,
-             `in ${count(memory.end.blocks, "block")}; ${size(memory.reserved_bytes)} reserved`),
+      figure(
+          `Live ${ending}`, "live_bytes", size,
+          `in ${count(memory.end.blocks, "block")}; ${size(memory.reserved_bytes)} reserved`),
       figure("Allocations", "allocations", number, `${size(memory.allocated_bytes)} in all`),
       memory.stalls &&
           figure("Waiting in cudaFree", "stall_ns", duration, count(memory.stalls, "wait")));
@@ -114,10 +121,9 @@ function drawMemory(main, process, memory) {
     findings(memory),
     summary(memory, ending),
     isPartial &&
-        hint(`Only blocks of ${
-            size(
-                process
-                    .host_threshold)} or more were recorded. Reserved memory holds the smaller ones too.`),
+        hint(
+            `Only blocks of ${size(process.host_threshold)} or more were recorded. ` +
+            "Reserved memory holds the smaller ones too."),
   ]);
   drawCurve(process, memory);
   drawHolders("peak", "Who held the peak", memory.peak, names);

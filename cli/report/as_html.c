@@ -60,8 +60,7 @@ static void write_time(struct page *page, const char *key, uint64_t time)
     json_number(&page->json, key, recording_ns(page->recording, time));
 }
 
-static void write_holders(struct page *page, const char *key, struct holders holders,
-                          const struct recorded_lane *lane, uint64_t time)
+static void write_holders(struct page *page, const char *key, struct holders holders)
 {
     struct json *json = &page->json;
 
@@ -83,7 +82,6 @@ static void write_holders(struct page *page, const char *key, struct holders hol
         json_close(json, '}');
     }
     json_close(json, ']');
-    page_write_flame(page, lane, time);
     json_close(json, '}');
     free(holders.items);
 }
@@ -144,9 +142,26 @@ static void write_lane(struct page *page, const struct curves *curves,
     write_findings(page, lane);
     page_write_curve(page, curves, lane);
     page_write_map(page, lane);
-    write_holders(page, "peak", holders_at_peak(lane), lane, totals->peak_time);
-    write_holders(page, "end", holders_at_end(lane), lane, UINT64_MAX);
+    write_holders(page, "peak", holders_at_peak(lane));
+    write_holders(page, "end", holders_at_end(lane));
     json_close(json, '}');
+}
+
+/* These need each block's own stack, which is lost when those of one name are put together. */
+static void write_flames(struct page *page)
+{
+    json_open(&page->json, "flames", '[');
+    for (size_t i = 0; i < TRACE_LANES; i++) {
+        const struct recorded_lane *lane = page->recording->lanes[i];
+
+        if (!lane_has_news(lane))
+            continue;
+        json_open(&page->json, NULL, '{');
+        page_write_flame(page, "peak", lane, lane->totals.peak_time);
+        page_write_flame(page, "end", lane, AT_END);
+        json_close(&page->json, '}');
+    }
+    json_close(&page->json, ']');
 }
 
 static void write_names(struct page *page)
@@ -194,6 +209,8 @@ static bool write_process(const char *name, struct recording *recording, void *c
     json_number(json, "missed_bytes", header->missed_bytes);
     json_bool(json, "is_incomplete", header->is_incomplete);
     json_text(json, "damage", recording->damage.text);
+    write_flames(page);
+    merge_callers(recording, page->callers);
     json_open(json, "memories", '[');
     for (size_t i = 0; i < TRACE_LANES; i++)
         if (lane_has_news(recording->lanes[i]))

@@ -48,7 +48,8 @@ static struct node *weigh(const struct recording *recording, const struct record
     return nodes;
 }
 
-void page_write_flame(struct page *page, const struct recorded_lane *lane, uint64_t time)
+void page_write_flame(struct page *page, const char *key, const struct recorded_lane *lane,
+                      uint64_t time)
 {
     struct node *nodes = weigh(page->recording, lane, time);
     size_t count = 1;
@@ -58,7 +59,7 @@ void page_write_flame(struct page *page, const struct recorded_lane *lane, uint6
             nodes[count++] = nodes[site];
     array_sort(nodes + 1, count - 1, sizeof(*nodes), heaviest_first);
 
-    json_open(&page->json, "frames", '[');
+    json_open(&page->json, key, '[');
     for (size_t i = 0; i < size_min(count, FRAMES_PER_POINT * page->detail); i++) {
         const struct node *node = &nodes[i];
         uint64_t fields[] = {node->site, node->caller, node->bytes, node->blocks, node->own_bytes};

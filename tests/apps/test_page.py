@@ -114,8 +114,8 @@ def assert_pictures_add_up(browser, memory):
     peak, steps = memory["peak_live_bytes"], browser.evaluate(STEPS)
     assert max(step["live"] for step in steps) == peak
     assert max(step["reserved"] for step in steps) == memory["peak_reserved_bytes"]
-    assert drawn["peak"]["frames"][0][2] == peak
-    assert drawn["end"]["frames"][0][2] == memory["live_bytes"]
+    flames = browser.evaluate("processes[0].flames[0]")
+    assert (flames["peak"][0][2], flames["end"][0][2]) == (peak, memory["live_bytes"])
 
     regions = drawn["map"]["regions"]
     assert sum(region["size"] for region in regions) == memory["reserved_at_peak_bytes"]
@@ -138,7 +138,7 @@ def test_each_memory_has_the_figures_of_the_json(show, report, sample):
 
 def test_flame_graph_has_tips_and_zooms(show, sample):
     browser = show(sample)
-    widths = "[it.textContent, it.offsetWidth / it.parentNode.offsetWidth]"
+    widths = "[it.textContent, it.offsetWidth / it.parentNode.firstChild.offsetWidth]"
     before = dict(browser.each("#peak .frame", widths))
     caller = "main (train.py:80) · 500 MiB"
     assert before[caller] == pytest.approx(500 / 1012, abs=0.01)
@@ -166,6 +166,14 @@ def test_native_frames_fold_into_their_python_callers(show, record):
     whole = browser.each("#peak .frame")
     assert set(folded) < set(whole)
     assert all(label.endswith(" · 8.00 MiB") for label in whole)
+
+
+def test_a_line_reached_by_two_stacks_has_one_row_and_two_frames(show, record, report):
+    trace = record("allocate(8 << 20)\nallocate(4 << 20)", GPUPOOL_STACKS="full")
+    browser = show(trace)
+    assert_shows(browser, report(trace)["processes"][0]["memories"][0])
+    assert len(browser.each("#peak td .name")) == 1
+    assert sum(label.startswith("allocate") for label in browser.each("#peak .frame")) == 2
 
 
 def test_a_deep_and_narrow_stack_scrolls(show, record):

@@ -112,8 +112,10 @@ function drawMap(memory, names) {
   if (!memory.map.regions.length) return;
 
   const {width, show} = card("map", "Address map at the peak");
+  const sites =
+      new Set(memory.map.regions.flatMap(({pieces}) => pieces.map(([, , , , site]) => site)));
   const holders =
-      new Map(memory.peak.holders.map(({site}) => [names.colour(site), named(names.holder(site))]));
+      new Map([...sites].map((site) => [names.colour(site), named(names.holder(site))]).sort());
   if (holders.has(colour(-1))) holders.set(colour(-1), "others");
   if (memory.map.regions[0].address) holders.set("var(--gap)", "idle");
   const draw = (region) => show(

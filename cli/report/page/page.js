@@ -111,6 +111,7 @@ function summary(memory, ending) {
 
 function drawMemory(main, process, memory) {
   const names = palette(process, memory);
+  const flames = process.flames[process.memories.indexOf(memory)];
   const ending = process.state === "running" ? "now" : "at the end";
   const tab = (it) =>
       button(`${it.name} · ${size(it.peak_live_bytes)}`, () => choose(process, it), it === memory);
@@ -126,9 +127,9 @@ function drawMemory(main, process, memory) {
             "Reserved memory holds the smaller ones too."),
   ]);
   drawCurve(process, memory);
-  drawHolders("peak", "Who held the peak", memory.peak, names);
+  drawHolders("peak", "Who held the peak", memory.peak, flames.peak, names);
   drawMap(memory, names);
-  drawHolders("end", `Still live ${ending}`, memory.end, names);
+  drawHolders("end", `Still live ${ending}`, memory.end, flames.end, names);
 }
 
 function choose(process, memory = mainMemory(process)) {

@@ -219,7 +219,7 @@ static void fail_with_two_holders(void)
 }
 
 #define MESSAGE_TEST(name, text)                                                       \
-    TEST(the_message_##name, CAPPED, .library_only = true, .says = (text), .lines = 4) \
+    TEST(the_message_##name, CAPPED, .library_only = true, .says = (text), .lines = 5) \
     {                                                                                  \
         fail_with_two_holders();                                                       \
     }
@@ -243,7 +243,7 @@ TEST(the_message_names_the_fraction_when_a_pinned_chunk_is_the_cause,
 
 /* Three messages at once, and then the one that the program didn't get over. */
 TEST(probing_floods_nothing_and_hides_no_last_failure, CAPPED, .library_only = true,
-     .says = "asked for 77.0 MiB", .lines = 4 * 4)
+     .says = "asked for 77.0 MiB", .lines = 4 * 5)
 {
     CUdeviceptr block;
 

@@ -233,6 +233,12 @@ def test_the_process_that_failed_comes_first(show, record, report):
         assert len(browser.each(".failure")) == (index == 1)
 
 
+def test_another_tools_log_goes_by_its_name(show, sample, tmp_path):
+    rows = "Thread,Time,Action,Pointer,Size,Stream\n1,10:00:00.000001,allocate,0x1000,4096,0x0\n"
+    (tmp_path / "rmm.csv").write_text(rows)
+    assert "rmm.csv" in show(sample, "rmm.csv").each("#processes button")
+
+
 def test_names_stay_text(show, sample, tmp_path):
     command = "</script><img src=x onerror=console.error(1)><!--<script>\"'\\&amp;${`\u2028"
     function, file = "</script><img>", "<!--<script>\\"

@@ -41,7 +41,8 @@ function gapsIn(region) {
 
 function layOut(regions, names, width, zoom) {
   const gap = Math.min(MAP.regionGap, (2 * width) / regions.length + 1);
-  const room = Math.max(width, MAP.rows * width - gap * (regions.length - 1) - 1);
+  const rows = clamp(Math.ceil(sum(regions.map(({pieces}) => pieces.length)) / 4), 2, MAP.rows);
+  const room = Math.max(width, rows * width - gap * (regions.length - 1) - 1);
   const scale = room / Math.max(1, sum(regions.map((region) => region.size)));
   const pitch = MAP.rowHeight + MAP.rowGap;
   const shapes = [];
@@ -102,7 +103,7 @@ function summariseMap({map, memory}) {
   if (map.chunks_left_out) parts.push(`Left out: ${count(map.chunks_left_out, "smaller chunk")}.`);
   if (outside)
     parts.push(
-        `Last come ${size(outside.size)} of blocks outside ` +
+        `${chunks.length ? "Last come" : "Only"} ${size(outside.size)} of blocks outside ` +
         `${map.chunks_left_out ? "the chunks shown" : "the pool"}, side by ` +
         "side.");
   return parts.join(" ");

@@ -7,8 +7,11 @@ const STATES = {
   killed: "killed, or left without calling exit; last event at"
 };
 
-const who = ({rank, pid, hostname}) =>
-    `${rank === null ? "" : `rank ${rank}, `}pid ${pid}${hostname ? ` on ${hostname}` : ""}`;
+// Another tool's trace names no process.
+function who({rank, pid, hostname, trace}) {
+  if (!pid) return trace.split("/").pop();
+  return `${rank === null ? "" : `rank ${rank}, `}pid ${pid}${hostname ? ` on ${hostname}` : ""}`;
+}
 
 // What a reader wants first: a failure, and then a device's high peak.
 function urgency(memory) {

@@ -129,9 +129,13 @@ static void print_heading(struct recording *recording)
     printf("%.200s\n", make_printable(header->command));
     if (header->rank >= 0)
         printf("rank %d, ", header->rank);
-    printf("pid %d on %s: %s %s\n", header->pid, make_printable(header->host),
-           endings[recording->ending],
-           phrase_for_duration(recording_ns(recording, recording->last_time)).text);
+    if (recording->is_imported)
+        printf("imported; last event at %s\n",
+               phrase_for_duration(recording_ns(recording, recording->last_time)).text);
+    else
+        printf("pid %d on %s: %s %s\n", header->pid, make_printable(header->host),
+               endings[recording->ending],
+               phrase_for_duration(recording_ns(recording, recording->last_time)).text);
     if (header->missed_allocations)
         puts(summary_of_missed(header).text);
     if (header->is_incomplete)

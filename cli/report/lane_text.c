@@ -46,7 +46,11 @@ static void print_failure(const struct view *view, const struct file_failure *fa
     if (view->lane->totals.failures > 1)
         printf(" (the last of %s)", phrase_for_number(view->lane->totals.failures).text);
     printf("\n" LABEL, "");
-    print_cause(failure);
+    if (view->recording->is_imported)
+        printf("%s was live; the file doesn't say why there was no room.\n",
+               size_format(failure->live_bytes).text);
+    else
+        print_cause(failure);
 }
 
 static void print_share(uint64_t count, const char *what)

@@ -1,4 +1,4 @@
-"""Other tools' traces, as those tools write them and as they arrive: retyped, cut short, damaged."""
+"""Other tools' traces, as they are written and as they arrive: retyped, cut short, damaged."""
 
 import collections
 import json

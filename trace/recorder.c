@@ -262,13 +262,13 @@ size_t trace_host_threshold(void)
 }
 
 /* Since glibc 2.32. */
-extern char __libc_single_threaded __attribute__((weak)); /* NOLINT(*-reserved-identifier,cert-*) */
+extern char is_single_threaded __asm__("__libc_single_threaded") __attribute__((weak));
 
 /* An atomic instruction waits for all the stores before it, and an event is little else. Returns
  * whether it took the lock: a lone thread needs none, and starts no other meanwhile. */
 FAST_PATH bool lock_host(void)
 {
-    if (&__libc_single_threaded && __libc_single_threaded)
+    if (&is_single_threaded && is_single_threaded)
         return false;
     lock_acquire(&host_lock);
     return true;

@@ -214,12 +214,13 @@ static bool read_time(struct log *log, uint64_t *ns)
     return true;
 }
 
-/* Joined logs repeat the header. */
+/* Joined logs repeat the header. A row that begins with a spreadsheet's #N/A is no comment. */
 static bool holds_no_event(const struct log *log)
 {
     for (size_t i = 0; i < log->row.count; i++)
         if (*log->row.fields[i])
-            return strcasecmp(field(log, ACTION), titles[ACTION]) == 0 || *log->line == '#';
+            return strcasecmp(field(log, ACTION), titles[ACTION]) == 0 ||
+                   (*log->line == '#' && !*field(log, ACTION));
     return true;
 }
 

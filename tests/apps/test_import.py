@@ -157,6 +157,7 @@ def test_a_step_back_in_time_is_not_midnight(dump, saved):
         ("4096", str(1 << 64), "line 3: Size is", 4),
         ("4096", str(1 << 60), "line 3: a block of 1152921504606846976 bytes is over the limit", 4),
         ("23:59:59.999500", "59:59.9", 'line 3: Time is "59:59.9", which is not HH:MM:SS', 4),
+        ("72,23", "#N/A,23", 'line 3: Thread is "#N/A"', 4),
         ("0x7f00b000", "7.00E+05", "line 3: Pointer is", 4),
         ("free,0x7f00a000", "free,0x7f00c000", "line 6: frees 0x7f00c000, which is not live", 5),
         (",512,0x0\n", ",51", "line 7: Stream is missing", 4),

@@ -17,7 +17,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wfo
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -MMD -MP
 
 # Objects are built twice: for users, and with their assertions for the unit tests.
-RELEASE := -DNDEBUG -flto -fPIC -fvisibility=hidden -fno-plt -ftls-model=initial-exec
+RELEASE := -DNDEBUG -flto=auto -fPIC -fvisibility=hidden -fno-plt -ftls-model=initial-exec
 sources = $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c))
 objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(basename $(call sources,$(2))))
 

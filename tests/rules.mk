@@ -38,7 +38,9 @@ $(RUNTIME_CLIENTS): $(BUILD)/tests/apps/runtime-%: $(BUILD)/debug/tests/apps/run
 	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) -o $@ $< $(RUNTIME_$*)
 
-check-apps: $(BUILD)/tests/apps/victim
-$(BUILD)/tests/apps/victim: $(BUILD)/debug/tests/apps/victim.o $(BUILD)/sim/libcuda.so.1
+DRIVER_CLIENTS := $(BUILD)/tests/apps/victim $(BUILD)/tests/apps/small_stack
+
+check-apps: $(DRIVER_CLIENTS)
+$(DRIVER_CLIENTS): $(BUILD)/tests/apps/%: $(BUILD)/debug/tests/apps/%.o $(BUILD)/sim/libcuda.so.1
 	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) -o $@ $^

@@ -17,8 +17,6 @@
 #define BURST_NS (NS_PER_SECOND / 4)
 #define TIME_PARTS 50
 
-#define DRAFT_SUFFIX ".XXXXXX"
-
 static bool claim_name(struct autosave *save, const struct file_header *header)
 {
     const char *directory = secure_getenv("TMPDIR");
@@ -35,16 +33,17 @@ static bool claim_name(struct autosave *save, const struct file_header *header)
 /* The old copy stays until the new one is whole. */
 static bool replace_copy(struct autosave *save, struct store *store)
 {
-    char draft[PATH_MAX + sizeof(DRAFT_SUFFIX)];
+    char *draft = save->draft;
     struct stat status;
 
-    snprintf(draft, sizeof(draft), "%s" DRAFT_SUFFIX, save->path);
+    snprintf(draft, sizeof(save->draft), "%s" AUTOSAVE_DRAFT_SUFFIX, save->path);
 
     int descriptor = mkostemp(draft, O_CLOEXEC);
     if (descriptor < 0)
         return false;
 
-    bool succeeded = snapshot_copy(store_descriptor(store), descriptor) &&
+    bool succeeded = store_may_write_to(load_acquire(&store->header->size)) &&
+                     snapshot_copy(store_descriptor(store), descriptor) &&
                      snapshot_mark_saved(descriptor) && fstat(descriptor, &status) == 0 &&
                      rename(draft, save->path) == 0;
     int error = errno;
@@ -93,6 +92,7 @@ static bool copy_failure(const struct autosave *save, const struct store *store,
     /* Totals that found no room in the store's file seem to lie in its header. */
     bool succeeded = offset >= store->header->first_segment && fstat(descriptor, &status) == 0 &&
                      status.st_dev == save->status.st_dev && status.st_ino == save->status.st_ino &&
+                     store_may_write_to((size_t)offset + size) &&
                      pread(descriptor, bytes + start, size, offset) == (ssize_t)size;
     if (succeeded) {
         uint64_t count = load_acquire(&totals->failures);

@@ -12,12 +12,15 @@
 
 #include "trace/store.h"
 
+#define AUTOSAVE_DRAFT_SUFFIX ".XXXXXX"
+
 struct autosave {
     char path[PATH_MAX]; /* empty until there is a copy */
     struct stat status;  /* of the copy, which anybody may remove */
     uint64_t paid_until;
     bool is_stale;   /* it has the latest failure, but not what led to it */
     bool has_failed; /* the last try at copying did */
+    char draft[PATH_MAX + sizeof(AUTOSAVE_DRAFT_SUFFIX)]; /* too large for a small thread's stack */
 };
 
 /* Brings the copy up to the latest failure in `totals`, a lane of `store`. `is_retry` says that

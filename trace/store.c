@@ -196,16 +196,22 @@ static bool recover_descriptor(struct store *store)
     return false;
 }
 
-/* Passing the limit on file size raises SIGXFSZ, and touching a mapped hole on a full disk raises
- * SIGBUS. A memfd keeps its holes, which cost nothing. */
-static bool extend(struct store *store, size_t offset, size_t size)
+bool store_may_write_to(size_t end)
 {
     struct rlimit limit;
 
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur) {
-        errno = EFBIG;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || end <= limit.rlim_cur)
+        return true;
+    errno = EFBIG;
+    return false;
+}
+
+/* Touching a mapped hole on a full disk raises SIGBUS. A memfd keeps its holes, which cost nothing.
+ */
+static bool extend(struct store *store, size_t offset, size_t size)
+{
+    if (!store_may_write_to(offset + size))
         return false;
-    }
     if (!store->path[0])
         return ftruncate(store->descriptor, (off_t)(offset + size)) == 0;
     do

@@ -47,6 +47,9 @@ size_t store_offset_of(const struct store *store, const void *record);
 /* As strerror, which may call malloc. */
 const char *store_cause_of(int error);
 
+/* False, with errno set, if a write that ends at this offset would raise SIGXFSZ. */
+bool store_may_write_to(size_t end);
+
 /* Says that these records are about to be written: one call costs less than a fault a page. */
 void store_prefault(void *records, size_t size);
 

@@ -144,6 +144,27 @@ def test_a_temporary_directory_that_cannot_be_written_costs_one_warning(fail, tm
     assert "to see more" not in said
 
 
+@pytest.mark.parametrize("before", ["assert take(1)", "take(99)"])
+def test_a_limit_on_file_size_that_comes_late_costs_one_warning(fail, before):
+    """Writing past the limit raises SIGXFSZ, which only Python ignores."""
+    body = f"""
+import resource, signal
+{before}
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+take(98); assert take(1); take(97)
+"""
+    said, _ = fail(body)
+    assert said.count("the limit on file size is too low") == 1
+
+
+@pytest.mark.parametrize("env", [{}, {"GPUPOOL_TRACE": "job.trace", "GPUPOOL_STACKS": "full"}])
+def test_a_thread_with_the_smallest_stack_may_run_out_of_memory(preloaded, build, report, tmp_path, env):
+    preloaded(build / "tests/apps/small_stack", simulator=True, env=LIMIT | env)
+    (trace,) = tmp_path.iterdir()
+    assert device_of(report(trace))["last_failure"]["bytes"] == 99 * MIB
+
+
 def test_an_unwritable_path_costs_one_warning_and_the_failure_is_still_saved(
     fail, report, tmp_path
 ):

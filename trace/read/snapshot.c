@@ -6,8 +6,12 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/meta.h"
 #include "base/size.h"
 #include "trace/read/layout.h"
+
+/* Not on the stack: the thread that runs out of memory may have little of one. */
+#define BUFFER_SIZE (64 * KIB)
 
 static bool write_at(int descriptor, const char *bytes, size_t size, uint64_t offset)
 {
@@ -23,17 +27,20 @@ static bool write_at(int descriptor, const char *bytes, size_t size, uint64_t of
 
 static bool copy_range(int from, int to, uint64_t start, uint64_t end)
 {
-    char buffer[16 * KIB];
-    bool has_more = true;
+    char *buffer = meta_map(BUFFER_SIZE);
+    bool has_more = true, succeeded = buffer != NULL;
 
-    for (uint64_t at = start; at < end && has_more; at += sizeof(buffer)) {
-        size_t size = size_min(end - at, sizeof(buffer));
+    for (uint64_t at = start; at < end && has_more && succeeded; at += BUFFER_SIZE) {
+        size_t size = size_min(end - at, BUFFER_SIZE);
 
         has_more = read_at(from, buffer, size, at);
-        if (!write_at(to, buffer, size, at))
-            return false;
+        succeeded = write_at(to, buffer, size, at);
     }
-    return true;
+
+    int error = buffer ? errno : ENOMEM;
+    meta_unmap(buffer, BUFFER_SIZE);
+    errno = error;
+    return succeeded;
 }
 
 static bool copy_streams(int from, int to, const struct file_header *header)

@@ -133,6 +133,7 @@ static void print_failure(struct document *document, const struct file_failure *
                                          [SHORTAGE_FRAGMENTATION] = "fragmentation",
                                          [SHORTAGE_FULL] = "full"};
     struct json *json = &document->json;
+    bool is_imported = document->recording->is_imported;
 
     if (!failure) {
         json_text(json, "last_failure", NULL);
@@ -143,11 +144,12 @@ static void print_failure(struct document *document, const struct file_failure *
     json_number(json, "bytes", failure->size);
     json_text(json, "kind", word_for_kind(failure->kind));
     caller_as_json(json, document->recording, document->callers, failure->site);
-    json_text(json, "cause", causes[shortage_of(failure)]);
+    json_text(json, "cause", is_imported ? NULL : causes[shortage_of(failure)]);
     json_number(json, "live_bytes", failure->live_bytes);
     json_number(json, "reserved_bytes", failure->reserved_bytes);
-    json_number(json, "largest_free_bytes", failure->largest_free);
-    json_number(json, "driver_free_bytes", failure->driver_free);
+    json_number_or_null(json, "largest_free_bytes", !is_imported, failure->largest_free);
+    json_number_or_null(json, "driver_free_bytes", !is_imported || failure->driver_free,
+                        failure->driver_free);
     json_number_or_null(json, "limit_bytes", failure->limit != SIZE_MAX, failure->limit);
     json_close(json, '}');
 }

@@ -239,6 +239,28 @@ def test_another_tools_log_goes_by_its_name(show, sample, tmp_path):
     assert "rmm.csv" in show(sample, "rmm.csv").each("#processes button")
 
 
+def test_a_log_is_not_made_to_say_what_it_cannot_know(show, report, tmp_path):
+    (tmp_path / "rmm.csv").write_text(
+        "Thread,Time,Action,Pointer,Size,Stream\n"
+        "1,10:00:00.000001,allocate,0x1000,4096,0x0\n"
+        "1,10:00:00.000002,allocate failure,(nil),8192,0x0\n"
+    )
+    (text,) = show("rmm.csv").each("main")
+    assert "imported; last event at" in text
+    assert "4.00 KiB was live; the file doesn't say why" in text
+    assert "driver had" not in text
+    assert "GPUPOOL_" not in text
+    failure = report("rmm.csv")["processes"][0]["memories"][0]["last_failure"]
+    assert [failure[key] for key in ("cause", "largest_free_bytes", "driver_free_bytes")] == [None] * 3
+
+
+def test_the_copy_after_running_out_of_memory_is_called_saved(show, preloaded, tmp_path):
+    command = sys.executable, "-S", "-c", CLIENT, "assert not allocate(99 << 20)"
+    preloaded(*command, simulator=True, env={"GPUPOOL_LIMIT": "64M"})
+    (header,) = show(*tmp_path.glob("gpupool-oom-*")).each("h1 + p")
+    assert "saved while it ran; last event at" in header
+
+
 def test_names_stay_text(show, sample, tmp_path):
     command = "</script><img src=x onerror=console.error(1)><!--<script>\"'\\&amp;${`\u2028"
     function, file = "</script><img>", "<!--<script>\\"

@@ -104,14 +104,14 @@ function holdersTable(held, names) {
   return table(["allocated by", "live", "share", "blocks", "largest", "allocated at"], rows);
 }
 
-function drawHolders(id, title, held, frames, names) {
+function drawHolders(id, title, held, frames, names, {state}) {
   const {width, show} = card(id, title);
   if (!held.bytes) return show([], html("p", {class: "faint"}, "Nothing was live."));
 
   const whole = treeOf(frames, names, () => true);
   const python = treeOf(frames, names, (site) => !names.isNative(site));
   const isFlat = whole.children.every((child) => !child.children.length);
-  const more = isFlat ? " GPUPOOL_STACKS=full records whole stacks." : "";
+  const more = isFlat && state !== "imported" ? " GPUPOOL_STACKS=full records whole stacks." : "";
   const hasBoth =
       frames.some(([site, caller]) => caller && names.isNative(site) !== names.isNative(caller));
   const other = (root) => (root === whole ? python : whole);

@@ -4,6 +4,8 @@ const processes = JSON.parse(document.getElementById("figures").textContent);
 const STATES = {
   exited: "exited after",
   running: "still running; last event at",
+  saved: "saved while it ran; last event at",
+  imported: "imported; last event at",
   killed: "killed, or left without calling exit; last event at"
 };
 
@@ -63,9 +65,13 @@ function heading(process) {
       warnings.map((text) => text && html("p", {class: "alarm"}, text)));
 }
 
-function failureNotice({failure, failures}, names) {
+function failureNotice({state}, {failure, failures}, names) {
   const idle = Math.max(0, failure.reserved - failure.live);
   const limit = failure.limit === null ? "" : ` GPUPOOL_LIMIT was ${size(failure.limit)}.`;
+  const cause = state === "imported" ?
+      "; the file doesn't say why there was no room." :
+      ` and ${size(idle)} idle in the pool, the largest piece ${size(failure.largest_free)}. ` +
+          `The driver had ${size(failure.driver_free)} free.${limit}`;
   return html(
       "section", {class: "failure"},
       html(
@@ -74,11 +80,7 @@ function failureNotice({failure, failures}, names) {
               "asked for by ",
           named(names.holder(failure.site)),
           failures > 1 && ` (the last of ${number(failures)} refusals)`),
-      html(
-          "p", {},
-          `${size(failure.live)} was live and ${size(idle)} idle in the pool, ` +
-              `the largest piece ${size(failure.largest_free)}. The driver had ` +
-              `${size(failure.driver_free)} free.${limit}`));
+      html("p", {}, `${size(failure.live)} was live${cause}`));
 }
 
 function findings({verdict, advice}) {
@@ -121,7 +123,7 @@ function drawMemory(main, process, memory) {
   const isPartial = memory.memory === "host" && process.host_threshold > 1;
   fill(main, {}, [
     html("nav", {}, process.memories.map(tab)),
-    memory.failure && failureNotice(memory, names),
+    memory.failure && failureNotice(process, memory, names),
     findings(memory),
     summary(memory, ending),
     isPartial &&
@@ -130,9 +132,9 @@ function drawMemory(main, process, memory) {
             "Reserved memory holds the smaller ones too."),
   ]);
   drawCurve(process, memory);
-  drawHolders("peak", "Who held the peak", memory.peak, flames.peak, names);
+  drawHolders("peak", "Who held the peak", memory.peak, flames.peak, names, process);
   drawMap(memory, names);
-  drawHolders("end", `Still live ${ending}`, memory.end, flames.end, names);
+  drawHolders("end", `Still live ${ending}`, memory.end, flames.end, names, process);
 }
 
 function choose(process, memory = mainMemory(process)) {

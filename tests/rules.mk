@@ -27,7 +27,17 @@ check-apps: check-tools $(PYTHON) all sim $(RUNTIME_CLIENTS)
 	-@command -v go >/dev/null || scripts/system-packages.sh golang-go
 	-@command -v node >/dev/null || scripts/system-packages.sh nodejs
 	-@command -v chromium >/dev/null || scripts/system-packages.sh chromium fonts-dejavu-core
+	-@$(MAKE) -s $(NEWEST_PYTHON)/fetched
 	BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+# The tests of stacks use each CPython that they find, and Debian has none so new.
+NEWEST_PYTHON := $(BUILD)/pythons/3.14
+
+$(NEWEST_PYTHON)/fetched:
+	@if command -v micromamba >/dev/null && ! python$(notdir $(@D)) -c pass 2>/dev/null; then \
+	    $(RM) -r $(@D) && micromamba create --quiet --yes --prefix $(abspath $(@D)) \
+	        --channel conda-forge 'python=$(notdir $(@D))[build=*_cp314]' >/dev/null && touch $@; \
+	fi
 
 # NVIDIA's own runtime. An RPATH, unlike a RUNPATH, wins over the simulator's LD_LIBRARY_PATH.
 CUDA_LIB ?= $(abspath $(firstword $(wildcard $(CUDA_ROOT)/lib64 $(CUDA_ROOT)/lib)))

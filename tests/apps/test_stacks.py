@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import BUILD
 
 CLIENT = Path(__file__).with_name("stack_client.py")
 FULL = {"GPUPOOL_STACKS": "full"}
@@ -23,7 +24,8 @@ NATIVE, PYTHON = 1, 2
 def find_python(version):
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     name = f"python{version}"
-    for path in [*sorted(pyenv.glob(f"versions/*/bin/{name}")), shutil.which(name)]:
+    installed = [*pyenv.glob(f"versions/*/bin/{name}"), *BUILD.glob(f"pythons/*/bin/{name}")]
+    for path in [*sorted(installed), shutil.which(name)]:
         # A free-threaded build also goes by the plain name.
         check = f"import ctypes, sys; assert ('t' in sys.abiflags) == {version.endswith('t')}"
         command = [path, "-c", check]
@@ -33,7 +35,7 @@ def find_python(version):
 
 
 def python_or_skip(version):
-    return find_python(version) or pytest.skip(f"no python{version} in PATH or in pyenv")
+    return find_python(version) or pytest.skip(f"no python{version} in PATH, pyenv or build/pythons")
 
 
 @pytest.fixture(params=["3.10", "3.11", "3.12", "3.13", "3.14"])

@@ -46,7 +46,8 @@ const char *word_for_ending(enum ending ending)
     static const char *const words[] = {[ENDING_EXITED] = "exited",
                                         [ENDING_RUNNING] = "running",
                                         [ENDING_KILLED] = "killed",
-                                        [ENDING_SAVED] = "saved"};
+                                        [ENDING_SAVED] = "saved",
+                                        [ENDING_IMPORTED] = "imported"};
 
     return WORD_AT(words, ending);
 }

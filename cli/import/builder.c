@@ -277,7 +277,6 @@ static struct recording *open_result(struct builder *builder, const char *format
     struct recording *recording = recording_open(descriptor, refusal);
     if (recording) {
         recording->is_changing = false;
-        recording->is_imported = true;
         recording->damage = sum_of_complaints(builder);
     }
     return recording;

@@ -201,8 +201,7 @@ static bool write_process(const char *name, struct recording *recording, void *c
     json_text(json, "hostname", header->host);
     json_number(json, "pid", (uint32_t)header->pid);
     json_number_or_null(json, "rank", header->rank >= 0, (uint32_t)header->rank);
-    json_text(json, "state",
-              recording->is_imported ? "imported" : word_for_ending(recording->ending));
+    json_text(json, "state", word_for_ending(recording->ending));
     write_time(page, "duration", recording->last_time);
     json_number_or_null(json, "host_threshold", header->host_threshold != UINT64_MAX,
                         header->host_threshold);

@@ -141,6 +141,12 @@ def test_a_log_reads_the_same_however_it_was_saved(dump, saved, form):
     assert {row["kind"] for row in rows} == {"async"}
 
 
+def test_a_converted_log_reports_as_the_log_does(gpupool, report, saved):
+    gpupool("save", saved(LOG), "-o", "converted")
+    assert gpupool("report", "converted").stdout == gpupool("report", "foreign").stdout
+    assert find(report("converted"), "state") == "imported"
+
+
 def test_a_step_back_in_time_is_not_midnight(dump, saved):
     times = ["02:59:59.0", "02:59:58.9999", "02:00:00.0", "02:00:01.0"]
     rows = [f"1,{time},allocate,0x{i + 1}0,1,0" for i, time in enumerate(times)]

@@ -101,7 +101,7 @@ static void check_page(struct recording *recording, const struct recorded_lane *
         time = page->events[count++].time;
 
     bool is_later = count < PAGE_EVENTS && page->events[count].time > latest &&
-                    (recording->ending != ENDING_EXITED || recording->is_changing);
+                    (!recording->layout.header.exit_time || recording->is_changing);
     if ((count < page->count && !is_later) || (count && page->stream >= lane->stream_count))
         problem_note(&recording->damage, "corrupt: bad events in the page at byte %" PRIu64,
                      offset);

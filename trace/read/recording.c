@@ -114,7 +114,9 @@ struct recording *recording_open(int descriptor, struct problem *refusal)
         problem_note(&recording->damage, "corrupt: its clock has an impossible rate");
         header->ns_per_tick = 1;
     }
-    if (!header->exit_time)
+    if (!header->pid)
+        recording->ending = ENDING_IMPORTED;
+    else if (!header->exit_time)
         recording->ending = is_running         ? ENDING_RUNNING
                             : header->is_saved ? ENDING_SAVED
                                                : ENDING_KILLED;

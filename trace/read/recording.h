@@ -14,8 +14,9 @@
 enum ending {
     ENDING_EXITED,
     ENDING_RUNNING,
-    ENDING_KILLED, /* or it left by _exit or exec, which look the same */
-    ENDING_SAVED,  /* a copy, made while it ran */
+    ENDING_KILLED,   /* or it left by _exit or exec, which look the same */
+    ENDING_SAVED,    /* a copy, made while it ran */
+    ENDING_IMPORTED, /* from the format that the header's command names; it has no process */
 };
 
 struct recorded_lane {
@@ -33,7 +34,6 @@ struct recording {
     struct layout layout;
     enum ending ending;
     bool is_changing;   /* its writer was at work, perhaps after its exit began */
-    bool is_imported;   /* from the format that the header's command names; it has no process */
     uint64_t last_time; /* of the exit, or else of the last event */
     uint64_t lost_events;
     struct recorded_lane *lanes[TRACE_LANES]; /* NULL where nothing happened */

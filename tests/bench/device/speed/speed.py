@@ -1,0 +1,195 @@
+"""The device pools' speed on the simulator, beside RMM's pool, and how it grows with the load."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import geometric_mean, median
+
+from replays import Script, churn, from_log, pairs
+
+ROUNDS = 15
+OPERATIONS_A_ROUND = 40_000
+FREEZES = 200
+ROUTES = ("async", "runtime", "sync")
+
+# Nanoseconds. The first three are from harrism/cuda_event_benchmark, on a V100. Asking a stream is
+# charged as asking an event, and the rest at the low end of what is reported for cudaMalloc.
+DRIVER_COSTS = {
+    "cuEventRecord": 240,
+    "cuEventQuery": 1000,
+    "cuStreamWaitEvent": 250,
+    "cuCtxRecordEvent": 240,
+    "cuStreamQuery": 1000,
+    "cuMemAlloc": 75_000,
+    "cuMemFree": 75_000,
+    "cuMemAllocAsync": 75_000,
+    "cuMemFreeAsync": 75_000,
+}
+
+
+def environment(build: Path, *, preload: bool) -> dict[str, str]:
+    clean = {k: v for k, v in os.environ.items() if not k.startswith(("GPUPOOL_", "GPUSIM_"))}
+    return clean | {
+        "LD_LIBRARY_PATH": str(build / "sim"),
+        "LD_PRELOAD": str(build / "libgpupool.so") if preload else "",
+        "GPUSIM_MEMORY": "80G",
+        "GPUSIM_DEVICES": "2",
+    }
+
+
+class Player:
+    """A process that has warmed up on a script, and times more passes when asked."""
+
+    def __init__(self, build: Path, allocator: str, script: Path) -> None:
+        self.times: list[float] = []
+        self.driver_times: list[float] = []
+        self.process = subprocess.Popen(
+            [build / "bench/replay", allocator, script, *DRIVER_COSTS],
+            env=environment(build, preload=allocator in ROUTES),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.answer()
+
+    def answer(self) -> list[str]:
+        assert self.process.stdout
+        return self.process.stdout.readline().split() or sys.exit(f"failed: {self.process.args!r}")
+
+    def play(self, passes: int, operations: int) -> None:
+        print(passes, file=self.process.stdin, flush=True)
+        elapsed, *calls = map(int, self.answer())
+        in_driver = sum(n * cost for n, cost in zip(calls, DRIVER_COSTS.values(), strict=True))
+        self.times.append(elapsed / operations)
+        self.driver_times.append(in_driver / operations)
+
+    @property
+    def time(self) -> float:
+        return median(self.times)
+
+    @property
+    def modelled(self) -> float:
+        return self.time + sum(self.driver_times) / len(self.driver_times)
+
+
+def race(build: Path, script: Script, allocators: list[str], scratch: Path) -> list[Player]:
+    script.write(scratch / "script")
+    players = [Player(build, allocator, scratch / "script") for allocator in allocators]
+    passes = max(1, OPERATIONS_A_ROUND // len(script.steps))
+    for _ in range(ROUNDS):
+        for player in players:
+            player.play(passes, passes * len(script.steps))
+    for player in players:
+        player.process.communicate()
+    return players
+
+
+def judge(what: str, figure: float, target: float) -> None:
+    verdict = "met" if figure <= target else "MISSED"
+    print(f"{what}: {figure:.3g} (target: at most {target:g}; {verdict})")
+
+
+def compare_times(build: Path, scripts: Iterable[Script], scratch: Path) -> None:
+    rmm = build / "bench/rmm.so"
+    peers = [str(rmm)] if rmm.exists() else []
+    ratios, modelled_ratios = [], []
+
+    print("Nanoseconds for a warm operation, on the simulator, with the recorder on. Ratios are of")
+    print("async to RMM. Modelled: with the driver's published costs added, from counts of calls.")
+    titles = [*ROUTES, "modelled"] + ["RMM", "modelled", "ratio", "modelled"] * len(peers)
+    print(f"{'':30}{'streams':>8}" + "".join(f"{title:>9}" for title in titles))
+    for script in scripts:
+        players = race(build, script, [*ROUTES, *peers], scratch)
+        ours, theirs = players[0], players[-1]
+        cells = [f"{player.time:.0f}" for player in players[: len(ROUTES)]]
+        cells.append(f"{ours.modelled:.0f}")
+        if peers:
+            ratios.append(median(a / b for a, b in zip(ours.times, theirs.times, strict=True)))
+            modelled_ratios.append(ours.modelled / theirs.modelled)
+            cells += [f"{theirs.time:.0f}", f"{theirs.modelled:.0f}"]
+            cells += [f"{ratios[-1]:.2f}", f"{modelled_ratios[-1]:.2f}"]
+        print(f"{script.name:30}{script.streams:8}" + "".join(f"{cell:>9}" for cell in cells))
+    if peers:
+        judge("Time over RMM's, geometric mean", geometric_mean(ratios), 0.5)
+        judge("Time over RMM's, worst", max(ratios), 1)
+        judge("Modelled time over RMM's, geometric mean", geometric_mean(modelled_ratios), 0.2)
+
+
+def instructions_in_library(profile: Path) -> int:
+    """Adds up the lines of a callgrind profile that are gpupool's own, and not calls out."""
+    total, is_ours, is_call = 0, False, False
+    for line in profile.read_text().splitlines():
+        if line.startswith("ob="):
+            is_ours = line.endswith("libgpupool.so")
+        elif line[:1].isdigit() and is_ours and not is_call:
+            total += sum(map(int, line.split()[1:2]))
+        is_call = line.startswith("calls=")
+    return total or sys.exit(f"{profile} counts nothing in gpupool")
+
+
+def instructions(build: Path, script: Script, scratch: Path) -> float:
+    script.write(scratch / "script")
+    callgrind = ["valgrind", "--quiet", "--tool=callgrind", "--toggle-collect=measured_passes*"]
+    callgrind += ["--compress-strings=no", "--compress-pos=no", "--trace-children=yes"]
+    callgrind += [f"--callgrind-out-file={scratch}/profile"]
+    preload = ["env", f"LD_PRELOAD={build}/libgpupool.so"]
+    subprocess.run(
+        [*callgrind, *preload, f"{build}/bench/replay", "async", f"{scratch}/script"],
+        env=environment(build, preload=False),
+        input=b"1\n",
+        stdout=subprocess.DEVNULL,
+        check=True,
+    )
+    return instructions_in_library(scratch / "profile") / len(script.steps)
+
+
+def compare_growth(build: Path, scratch: Path) -> None:
+    if not shutil.which("valgrind"):
+        print("valgrind is missing, so instructions are not counted")
+        return
+    loads = {
+        "1,000 to 1,000,000 live blocks": ((1000, 1, 16 << 10), (1_000_000, 1, 16 << 10)),
+        "2 to 64 streams": ((1024, 2, 16 << 20), (1024, 64, 16 << 20)),
+    }
+    for title, shapes in loads.items():
+        few, many = (instructions(build, churn(*shape), scratch) for shape in shapes)
+        judge(f"Instructions an operation, {title}: {few:.0f} to {many:.0f}, ratio", many / few, 2)
+
+
+def look_for_shared_locks(build: Path) -> None:
+    env = environment(build, preload=True)
+    same, other = (
+        int(subprocess.check_output([build / "bench/freeze", device, str(FREEZES)], env=env))
+        for device in "01"
+    )
+    if not same:
+        sys.exit("a frozen thread never held up its own device, so freezing shows nothing")
+    print(f"Of {FREEZES} freezes of a busy thread, those that held up its own device: {same}")
+    judge("Those that held up another device", other, 0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("logs", type=Path, nargs="*", help="in RMM's format")
+    parser.add_argument("--only", choices=["time", "growth", "locks"])
+    arguments = parser.parse_args()
+    build = arguments.build.resolve()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        if arguments.only in (None, "time"):
+            scripts = map(from_log, arguments.logs) if arguments.logs else [pairs()]
+            compare_times(build, scripts, Path(scratch))
+        if arguments.only in (None, "growth"):
+            compare_growth(build, Path(scratch))
+        if arguments.only in (None, "locks"):
+            look_for_shared_locks(build)
+
+
+if __name__ == "__main__":
+    main()

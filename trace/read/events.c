@@ -42,7 +42,7 @@ struct events {
 static bool next_in_file(const struct layout *layout, struct page_queue *queue, uint64_t *offset)
 {
     for (; queue->extent < layout->extent_count; queue->extent++, queue->next = 0) {
-        const struct extent *extent = &layout->extents[queue->extent];
+        const struct file_extent *extent = &layout->extents[queue->extent];
 
         if (extent->table == TABLE_PAGES && extent->lane == queue->lane->number &&
             queue->next < extent->count) {

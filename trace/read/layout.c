@@ -87,11 +87,11 @@ static bool is_sound(const struct file_segment *segment, uint64_t room, uint64_t
 static void add_extent(struct layout *layout, const struct file_segment *segment, uint64_t offset,
                        uint64_t file_size)
 {
-    struct extent extent = {.table = segment->table,
-                            .lane = segment->lane,
-                            .first = segment->first,
-                            .offset = offset + sizeof(*segment),
-                            .record_size = segment->record_size};
+    struct file_extent extent = {.table = segment->table,
+                                 .lane = segment->lane,
+                                 .first = segment->first,
+                                 .offset = offset + sizeof(*segment),
+                                 .record_size = segment->record_size};
 
     extent.count = size_min(segment->count, (file_size - extent.offset) / extent.record_size);
     if (extent.count && is_known(extent.table))
@@ -153,7 +153,7 @@ void layout_clear(struct layout *layout)
 void *layout_read_table(const struct layout *layout, int descriptor, enum table_type table,
                         uint32_t lane, size_t *count)
 {
-    const struct extent *extents = layout->extents;
+    const struct file_extent *extents = layout->extents;
 
     *count = 0;
     for (size_t i = 0; i < layout->extent_count; i++)

@@ -12,15 +12,15 @@ struct problem {
 void problem_note(struct problem *problem, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* The records of a segment that are really in the file. */
-struct extent {
+struct file_extent {
     uint32_t table, lane;
     uint64_t first, count;
     uint64_t offset, record_size;
 };
 
 struct layout {
-    struct file_header header; /* its strings are terminated */
-    struct extent *extents;    /* in the file's order */
+    struct file_header header;   /* its strings are terminated */
+    struct file_extent *extents; /* in the file's order */
     size_t extent_count;
 };
 

@@ -123,7 +123,7 @@ struct recording *recording_open(int descriptor, struct problem *refusal)
     recording->last_time = header->exit_time;
 
     for (size_t i = 0; i < recording->layout.extent_count; i++) {
-        const struct extent *extent = &recording->layout.extents[i];
+        const struct file_extent *extent = &recording->layout.extents[i];
 
         if (extent->table < TABLE_SITES && !recording->lanes[extent->lane])
             recording->lanes[extent->lane] = read_lane(recording, extent->lane);

@@ -1,0 +1,231 @@
+#include "cli/replay/player.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "cli/command.h"
+#include "cli/replay/model.h"
+#include "trace/read/array.h"
+
+/* The child's, since an observer has no argument of its own. */
+static struct outcome *outcome;
+static struct pass *pass;
+static uintptr_t *addresses; /* by slot; 0 for a block that was refused */
+
+static void note_growth(int device, uintptr_t address, size_t size)
+{
+    (void)device, (void)address;
+    outcome->reserved_bytes += size;
+    pass->peak_reserved_bytes = size_max(pass->peak_reserved_bytes, outcome->reserved_bytes);
+}
+
+static void note_release(int device, uintptr_t address, size_t size)
+{
+    (void)device, (void)address;
+    outcome->reserved_bytes -= size;
+}
+
+static uint32_t note_allocation(int device, void *stream, const struct extent *extent,
+                                uint32_t site)
+{
+    (void)stream, (void)site;
+    outcome->allocations++;
+    outcome->live_bytes += extent->size;
+    outcome->peak_live_bytes = size_max(outcome->peak_live_bytes, outcome->live_bytes);
+    if (extent->source != SOURCE_POOLED)
+        note_growth(device, extent->address, extent->size);
+    return 0;
+}
+
+static void note_free(int device, void *stream, const struct extent *extent, uint32_t tag)
+{
+    (void)stream, (void)tag;
+    outcome->live_bytes -= extent->size;
+    if (extent->source != SOURCE_POOLED)
+        note_release(device, extent->address, extent->size);
+}
+
+static void note_failure(int device, void *stream, const struct shortage *shortage)
+{
+    (void)device, (void)stream;
+    if (!outcome->failures)
+        outcome->first_failure.largest_free_bytes = shortage->largest_free;
+}
+
+static void *open_stream(int device, CUstream handle)
+{
+    (void)device;
+    return handle;
+}
+
+static void ignore_stream(int device, void *stream)
+{
+    (void)device, (void)stream;
+}
+
+static void ignore_stall(int device, uint64_t nanoseconds)
+{
+    (void)device, (void)nanoseconds;
+}
+
+static void ignore_shortage(int device, const struct shortage *shortage)
+{
+    (void)device, (void)shortage;
+}
+
+static const struct observer observer = {
+    .open_stream = open_stream,
+    .close_stream = ignore_stream,
+    .allocate = note_allocation,
+    .free = note_free,
+    .grow = note_growth,
+    .release = note_release,
+    .stall = ignore_stall,
+    .fail = note_failure,
+    .explain = ignore_shortage,
+};
+
+static CUresult do_nothing(const struct call *call)
+{
+    (void)call;
+    return CUDA_SUCCESS;
+}
+
+static void count_graph_block(const struct operation *operation)
+{
+    struct extent extent = {0, operation->size, MEMORY_GRAPH, SOURCE_FORWARDED};
+
+    if (operation->is_free)
+        note_free(0, NULL, &extent, 0);
+    else
+        note_allocation(0, NULL, &extent, 0);
+}
+
+static bool allocate(const struct operation *operation)
+{
+    struct request request = {.kind = operation->stream ? MEMORY_ASYNC : MEMORY_SYNC,
+                              .size = operation->size,
+                              .stream = model_handle(operation->stream),
+                              .origin = {"replay", .role = operation->role}};
+    bool is_served = devices_allocate(&request) == CUDA_SUCCESS;
+
+    addresses[operation->slot] = is_served ? request.address : 0;
+    return is_served;
+}
+
+/* A block is taken to be in use from its stream-ordered allocation, and up to any free. */
+static bool perform(const struct operation *operation)
+{
+    bool is_served = true;
+
+    model.now++;
+    if (unlikely(operation->is_in_graph)) {
+        count_graph_block(operation);
+    } else if (!operation->is_free) {
+        is_served = allocate(operation);
+        if (operation->stream)
+            model_queue_work(operation->stream);
+    } else if (addresses[operation->slot]) {
+        model_queue_work(operation->stream);
+        if (devices_free(addresses[operation->slot], model_handle(operation->stream)))
+            abort();
+    }
+    if (unlikely(operation->ends_stream))
+        (void)devices_destroy_stream(model_handle(operation->stream), &(struct call){do_nothing});
+    return is_served;
+}
+
+static void count_failure(size_t operation)
+{
+    struct refusal *refusal = &outcome->first_failure;
+
+    if (outcome->failures++)
+        return;
+    refusal->operation = operation;
+    refusal->pass = (unsigned)(pass - outcome->passes);
+    refusal->live_bytes = outcome->live_bytes;
+    refusal->reserved_bytes = outcome->reserved_bytes;
+}
+
+static uint64_t processor_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+}
+
+static void play_pass(const struct script *script, size_t count, bool stops_at_failure)
+{
+    uint64_t start = processor_ns();
+    size_t done = 0;
+
+    pass->peak_reserved_bytes = outcome->reserved_bytes;
+    for (; done < count && !(stops_at_failure && outcome->failures); done++)
+        if (unlikely(!perform(&script->operations[done])))
+            count_failure(done);
+    pass->ns = processor_ns() - start;
+    pass->operations = done;
+    pass->driver_calls = model.memory_calls - outcome->driver_calls;
+    outcome->driver_calls = model.memory_calls;
+    outcome->peak_reserved_bytes =
+        size_max(outcome->peak_reserved_bytes, pass->peak_reserved_bytes);
+}
+
+static _Noreturn void play_in_child(const struct script *script,
+                                    const struct conditions *conditions)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    addresses = array_new(script->slots, sizeof(*addresses));
+    devices_start(model_start(conditions->memory, script->streams, conditions->lag),
+                  &conditions->options, &observer);
+    for (unsigned i = 0; i < conditions->passes; i++) {
+        pass = &outcome->passes[i];
+        play_pass(script, i + 1 < conditions->passes ? script->count_with_frees : script->count,
+                  conditions->stops_at_failure);
+    }
+    outcome->peak_driver_bytes = model.peak_bytes;
+    outcome->stream_waits = model.stream_waits;
+
+    const char *fault = devices_check();
+    if (fault)
+        say("the pool broke a rule of its own: %s", fault);
+    _exit(fault ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
+static _Noreturn void give_up(const struct script *script, const char *cause)
+{
+    say("%s: the replay didn't finish: %s", script->trace, cause);
+    exit(EXIT_FAILURE);
+}
+
+struct outcome *play(const struct script *script, const struct conditions *conditions)
+{
+    size_t size = sizeof(*outcome) + conditions->passes * sizeof(*pass);
+    int status;
+
+    /* A parent that ignores this signal would have the child reaped unseen. */
+    signal(SIGCHLD, SIG_DFL);
+    fflush(stdout);
+    outcome = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+    pid_t child = outcome == MAP_FAILED ? -1 : fork();
+    if (child == 0)
+        play_in_child(script, conditions);
+    if (child < 0 || waitpid(child, &status, 0) < 0)
+        give_up(script, strerror(errno));
+    if (status)
+        give_up(script, WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "see above");
+
+    struct outcome *copy = memcpy(array_new(1, size), outcome, size);
+    munmap(outcome, size);
+    return copy;
+}

@@ -1,0 +1,41 @@
+/* Plays a script through the device pools, over the model driver. */
+#ifndef CLI_REPLAY_PLAYER_H
+#define CLI_REPLAY_PLAYER_H
+
+#include "cli/replay/script.h"
+
+#define MOST_PASSES 10000
+
+struct conditions {
+    struct options options;
+    size_t memory;
+    uint64_t lag;
+    unsigned passes; /* between two, the blocks that are still live are freed */
+    bool stops_at_failure;
+};
+
+struct pass {
+    uint64_t operations, driver_calls, peak_reserved_bytes;
+    uint64_t ns; /* of processor time, in the pools and the model */
+};
+
+struct refusal {
+    size_t operation; /* its index in the script */
+    unsigned pass;
+    uint64_t live_bytes, reserved_bytes, largest_free_bytes;
+};
+
+/* Live and reserved bytes are counted as in a trace. */
+struct outcome {
+    uint64_t allocations, live_bytes, peak_live_bytes, reserved_bytes, peak_reserved_bytes;
+    uint64_t peak_driver_bytes, driver_calls, stream_waits;
+    uint64_t failures; /* the script goes on without those blocks */
+    struct refusal first_failure;
+    struct pass passes[];
+};
+
+/* Returns the outcome, for free. The pools are a process's own, so this forks. If that fails, it
+ * ends the command with a message. */
+struct outcome *play(const struct script *script, const struct conditions *conditions);
+
+#endif

@@ -1,0 +1,248 @@
+/* gpupool replay */
+#include <stdlib.h>
+
+#include "cli/callers.h"
+#include "cli/progress.h"
+#include "cli/replay/workload.h"
+#include "cli/words.h"
+#include "trace/read/array.h"
+#include "trace/summary.h"
+
+/* More passes than this are printed as the first few and the last. */
+#define MOST_PASSES_SHOWN 8
+
+struct results {
+    struct workload workload;
+    struct outcome **outcomes; /* one for each script */
+};
+
+/* Peaks are summed too, as in a report. */
+static struct outcome *combine(const struct results *results)
+{
+    unsigned passes = results->workload.conditions.passes;
+    struct outcome *all = array_new(1, sizeof(*all) + passes * sizeof(struct pass));
+
+    for (size_t i = 0; i < results->workload.script_count; i++) {
+        const struct outcome *one = results->outcomes[i];
+
+        all->allocations += one->allocations;
+        all->live_bytes += one->live_bytes;
+        all->reserved_bytes += one->reserved_bytes;
+        all->driver_calls += one->driver_calls;
+        all->stream_waits += one->stream_waits;
+        all->failures += one->failures;
+        all->peak_live_bytes += one->peak_live_bytes;
+        all->peak_reserved_bytes += one->peak_reserved_bytes;
+        all->peak_driver_bytes += one->peak_driver_bytes;
+        for (unsigned j = 0; j < passes; j++) {
+            all->passes[j].operations += one->passes[j].operations;
+            all->passes[j].driver_calls += one->passes[j].driver_calls;
+            all->passes[j].ns += one->passes[j].ns;
+            all->passes[j].peak_reserved_bytes += one->passes[j].peak_reserved_bytes;
+        }
+    }
+    return all;
+}
+
+static uint64_t ns_per_operation(const struct pass *pass)
+{
+    return pass->operations ? (pass->ns + pass->operations / 2) / pass->operations : 0;
+}
+
+static void add_outcome(struct json *json, const struct outcome *outcome, unsigned passes)
+{
+    json_number(json, "allocations", outcome->allocations);
+    json_number(json, "peak_live_bytes", outcome->peak_live_bytes);
+    json_number(json, "peak_reserved_bytes", outcome->peak_reserved_bytes);
+    json_number(json, "peak_driver_bytes", outcome->peak_driver_bytes);
+    json_number(json, "live_bytes", outcome->live_bytes);
+    json_number(json, "reserved_bytes", outcome->reserved_bytes);
+    json_number(json, "driver_calls", outcome->driver_calls);
+    json_number(json, "stream_waits", outcome->stream_waits);
+    json_number(json, "failures", outcome->failures);
+    json_open(json, "passes", '[');
+    for (const struct pass *pass = outcome->passes; pass < outcome->passes + passes; pass++) {
+        json_open(json, NULL, '{');
+        json_number(json, "operations", pass->operations);
+        json_number(json, "driver_calls", pass->driver_calls);
+        json_number(json, "peak_reserved_bytes", pass->peak_reserved_bytes);
+        json_number(json, "ns_per_operation", ns_per_operation(pass));
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+static void add_failure(struct json *json, const struct script *script,
+                        const struct refusal *refusal)
+{
+    const struct operation *operation = &script->operations[refusal->operation];
+    struct callers *callers = callers_open(script->recording);
+
+    json_open(json, "first_failure", '{');
+    json_number(json, "pass", refusal->pass + 1);
+    json_number(json, "operation", refusal->operation + 1);
+    json_number(json, "time_ns", recording_ns(script->recording, operation->time));
+    json_number(json, "bytes", operation->size);
+    json_text(json, "caller", callers_name(callers, operation->site));
+    json_number(json, "live_bytes", refusal->live_bytes);
+    json_number(json, "reserved_bytes", refusal->reserved_bytes);
+    json_number(json, "largest_free_bytes", refusal->largest_free_bytes);
+    json_close(json, '}');
+    callers_close(callers);
+}
+
+static void add_recorded_host(struct json *json, const struct workload *workload)
+{
+    uint64_t allocations = 0, live = 0, peak_live = 0, peak_reserved = 0;
+
+    for (size_t i = 0; i < workload->recording_count; i++) {
+        const struct recorded_lane *lane = workload->recordings[i]->lanes[TRACE_HOST_LANE];
+
+        if (lane) {
+            allocations += lane_allocations(&lane->totals);
+            live += lane->totals.live_bytes;
+            peak_live += lane->totals.peak_live_bytes;
+            peak_reserved += lane->totals.peak_reserved_bytes;
+        }
+    }
+    json_open(json, "host", '{');
+    json_number(json, "allocations", allocations);
+    json_number(json, "peak_live_bytes", peak_live);
+    json_number(json, "peak_reserved_bytes", peak_reserved);
+    json_number(json, "live_bytes", live);
+    json_close(json, '}');
+}
+
+static void print_json(const struct results *results)
+{
+    const struct workload *workload = &results->workload;
+    struct outcome *all = combine(results);
+    struct json json = {0};
+
+    json_open(&json, NULL, '{');
+    json_open(&json, "device", '{');
+    add_outcome(&json, all, workload->conditions.passes);
+    json_close(&json, '}');
+    add_recorded_host(&json, workload);
+    workload_describe(workload, &json);
+
+    json_open(&json, "memories", '[');
+    for (size_t i = 0; i < workload->script_count; i++) {
+        const struct script *script = &workload->scripts[i];
+        uint32_t lane = script->lane->number;
+
+        json_open(&json, NULL, '{');
+        json_text(&json, "trace", script->trace);
+        json_text(&json, "memory", word_for_memory(lane));
+        json_number_or_null(&json, "device", lane < TRACE_DEVICES, lane);
+        add_outcome(&json, results->outcomes[i], workload->conditions.passes);
+        if (results->outcomes[i]->failures)
+            add_failure(&json, script, &results->outcomes[i]->first_failure);
+        else
+            json_text(&json, "first_failure", NULL);
+        json_close(&json, '}');
+    }
+    json_close(&json, ']');
+    json_close(&json, '}');
+    free(all);
+}
+
+static void print_passes(const struct outcome *outcome, unsigned passes)
+{
+    printf("  %6s  %13s  %12s  %14s\n", "Pass", "Peak reserved", "Driver calls", "Each operation");
+    for (unsigned i = 0; i < passes; i++) {
+        const struct pass *pass = &outcome->passes[i];
+
+        if (i + 1 < MOST_PASSES_SHOWN || i + 1 == passes)
+            printf("  %6u  %13s  %12s  %11s ns\n", i + 1,
+                   size_format(pass->peak_reserved_bytes).text,
+                   phrase_for_number(pass->driver_calls).text,
+                   phrase_for_number(ns_per_operation(pass)).text);
+    }
+}
+
+static void print_failure(const struct script *script, const struct outcome *outcome)
+{
+    const struct refusal *refusal = &outcome->first_failure;
+    const struct operation *operation = &script->operations[refusal->operation];
+    struct callers *callers = callers_open(script->recording);
+    const char *caller = callers_name(callers, operation->site);
+
+    printf("  %s would fail. The first is for %s%s%s:\n",
+           phrase_for_count(outcome->failures, "request").text, size_format(operation->size).text,
+           *caller ? ", from " : "", caller);
+    printf("    operation %s of pass %u, %s into the run\n",
+           phrase_for_number(refusal->operation + 1).text, refusal->pass + 1,
+           phrase_for_duration(recording_ns(script->recording, operation->time)).text);
+    printf("    with %s live, %s reserved, and at most %s free in one piece\n",
+           size_format(refusal->live_bytes).text, size_format(refusal->reserved_bytes).text,
+           size_format(refusal->largest_free_bytes).text);
+    callers_close(callers);
+}
+
+static void print_text(const struct script *script, const struct outcome *outcome, unsigned passes)
+{
+    char *trace = make_printable(string_new("%s", script->trace));
+
+    if (script->lane->number < TRACE_DEVICES)
+        printf("%s, device %u", trace, script->lane->number);
+    else
+        printf("%s, host blocks", trace);
+    printf(": %s\n", phrase_for_count(outcome->allocations, "allocation").text);
+    printf("  Peak live      %s\n", size_format(outcome->peak_live_bytes).text);
+    printf("  Peak reserved  %s", size_format(outcome->peak_reserved_bytes).text);
+    if (outcome->peak_live_bytes)
+        printf(", %.3f times live",
+               (double)outcome->peak_reserved_bytes / (double)outcome->peak_live_bytes);
+    printf("\n  Driver calls   %s\n", phrase_for_number(outcome->driver_calls).text);
+    if (outcome->stream_waits)
+        printf("  Stream waits   %s\n", phrase_for_number(outcome->stream_waits).text);
+    if (passes > 1)
+        print_passes(outcome, passes);
+    else
+        printf("  Time           %s ns an operation\n",
+               phrase_for_number(ns_per_operation(outcome->passes)).text);
+    if (outcome->failures)
+        print_failure(script, outcome);
+    else
+        puts("  Every request fits.");
+    free(trace);
+}
+
+static int replay(const struct arguments *arguments)
+{
+    struct results results;
+    struct workload *workload = &results.workload;
+
+    workload_open(workload, arguments);
+    results.outcomes = (struct outcome **)array_new(workload->script_count, sizeof(void *));
+
+    struct progress progress = progress_start("replaying", workload->script_count);
+    for (size_t i = 0; i < workload->script_count; i++) {
+        progress_show(&progress, i);
+        results.outcomes[i] = play(&workload->scripts[i], &workload->conditions);
+    }
+    progress_end(&progress);
+
+    if (arguments->flags[FLAG_JSON])
+        print_json(&results);
+    for (size_t i = 0; i < workload->script_count; i++) {
+        if (!arguments->flags[FLAG_JSON]) {
+            fputs(i ? "\n" : "", stdout);
+            print_text(&workload->scripts[i], results.outcomes[i], workload->conditions.passes);
+        }
+        free(results.outcomes[i]);
+    }
+    free((void *)results.outcomes);
+    return workload_close(workload);
+}
+
+const struct command command_replay = {
+    .name = "replay",
+    .usage = WORKLOAD_USAGE,
+    .purpose = "Play a trace through the device pools under given settings, with no GPU",
+    .run = replay,
+    .operands = OPERANDS_TRACES,
+    .takes_settings = true,
+    .flags = WORKLOAD_FLAGS,
+};

@@ -1,0 +1,176 @@
+#include "cli/replay/script.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/map.h"
+#include "base/text.h"
+#include "cli/history.h"
+#include "cli/report/advice.h"
+#include "trace/read/array.h"
+
+struct writer {
+    struct script script;
+    enum calls calls;
+    bool was_pooling; /* the recording's pool served something */
+
+    struct map births; /* from a live block's number to its allocation's index, plus 1 */
+    uint32_t *spare_slots;
+    size_t spare_count;
+
+    uint32_t *stream_numbers; /* by index in the lane; 0 until used */
+    size_t *last_uses;        /* likewise, the index of an operation */
+};
+
+static bool is_poolable(enum trace_kind kind)
+{
+    return kind == TRACE_KIND_SYNC || kind == TRACE_KIND_ASYNC || kind == TRACE_KIND_HOST;
+}
+
+static const char *library_of(const struct recording *recording, uint32_t site)
+{
+    const struct file_site *frame = recording_site(recording, site);
+
+    return frame && frame->type == SITE_NATIVE ? basename(recording_text(recording, frame->file))
+                                               : "";
+}
+
+/* Where nothing was pooled, as in another tool's log, being forwarded says nothing of a block. */
+static enum origin_role role_of(const struct writer *writer, const struct event *event)
+{
+    bool was_forwarded = event->source == TRACE_FORWARDED;
+
+    if (!is_poolable(event->kind))
+        return ORIGIN_BYPASSED;
+    if (event->kind == TRACE_KIND_HOST || writer->script.recording->is_imported)
+        return ORIGIN_ORDINARY;
+    if (event->kind == TRACE_KIND_SYNC && (was_forwarded || writer->script.has_segments) &&
+        text_starts_with(library_of(writer->script.recording, event->site), "libc10_cuda"))
+        return ORIGIN_CACHE;
+    return was_forwarded && writer->was_pooling ? ORIGIN_BYPASSED : ORIGIN_ORDINARY;
+}
+
+static uint32_t number_stream(struct writer *writer, const struct file_stream *stream)
+{
+    size_t index = (size_t)(stream - writer->script.lane->streams);
+
+    if (!writer->stream_numbers[index])
+        writer->stream_numbers[index] = writer->script.streams++;
+    writer->last_uses[index] = writer->script.count;
+    return writer->stream_numbers[index];
+}
+
+static uint32_t stream_of(struct writer *writer, const struct event *event, enum origin_role role)
+{
+    enum calls calls = role == ORIGIN_BYPASSED ? CALLS_RECORDED : writer->calls;
+    const struct file_stream *stream = event->stream;
+
+    if (calls == CALLS_SYNC)
+        return NO_STREAM;
+    if (!stream || stream->kind == STREAM_KIND_NONE)
+        return calls == CALLS_ASYNC ? LEGACY_STREAM : NO_STREAM;
+    return stream->kind == TRACE_STREAM_LEGACY ? LEGACY_STREAM : number_stream(writer, stream);
+}
+
+static struct operation allocation_for(struct writer *writer, const struct step *step)
+{
+    struct map_entry *birth = or_exit(map_claim(&writer->births, step->number));
+
+    birth->value = (void *)(writer->script.count + 1);
+    return (struct operation){.size = step->event.size,
+                              .slot = writer->spare_count
+                                          ? writer->spare_slots[--writer->spare_count]
+                                          : writer->script.slots++,
+                              .site = step->event.site,
+                              .role = (uint8_t)role_of(writer, &step->event),
+                              .is_in_graph = step->event.kind == TRACE_KIND_GRAPH};
+}
+
+static struct operation free_for(struct writer *writer, uint64_t number)
+{
+    uintptr_t birth = (uintptr_t)map_remove(&writer->births, number);
+    struct operation operation = writer->script.operations[birth - 1];
+
+    operation.is_free = true;
+    array_append(writer->spare_slots, writer->spare_count, operation.slot);
+    return operation;
+}
+
+static void write_step(const struct step *step, void *context)
+{
+    struct writer *writer = context;
+    const struct event *event = &step->event;
+
+    if ((event->type != EVENT_ALLOCATE && event->type != EVENT_FREE) || !event->size)
+        return;
+
+    struct operation operation =
+        event->type == EVENT_FREE ? free_for(writer, step->number) : allocation_for(writer, step);
+    operation.time = event->time;
+    operation.stream = stream_of(writer, event, operation.role);
+    array_append(writer->script.operations, writer->script.count, operation);
+}
+
+static int compare_numbers(const void *first, const void *second)
+{
+    return order_of(*(const uint64_t *)first, *(const uint64_t *)second);
+}
+
+/* Oldest first, each on the stream that allocated it. */
+static void free_survivors(struct writer *writer)
+{
+    struct script *script = &writer->script;
+    uint64_t *numbers = NULL;
+    size_t count = 0;
+
+    for (size_t i = 0; i < writer->births.capacity; i++)
+        if (writer->births.entries[i].key)
+            array_append(numbers, count, writer->births.entries[i].key);
+    array_sort(numbers, count, sizeof(*numbers), compare_numbers);
+
+    script->count_with_frees = script->count;
+    for (size_t i = 0; i < count; i++) {
+        struct operation operation = free_for(writer, numbers[i]);
+
+        array_append(script->operations, script->count_with_frees, operation);
+    }
+    free(numbers);
+}
+
+static bool has_segments(const struct recording *recording, const struct recorded_lane *lane)
+{
+    struct advice advice = advice_for(recording, lane, &(struct verdict){0});
+
+    return advice.count && strcmp(advice.tips[0].topic, "segments") == 0;
+}
+
+struct script script_make(const char *trace, struct recording *recording,
+                          const struct recorded_lane *lane, enum calls calls)
+{
+    const uint64_t *allocations = lane->totals.allocations;
+    struct writer writer = {
+        .script = {trace, recording, lane, .streams = FIRST_CREATED_STREAM,
+                   .has_segments = has_segments(recording, lane)},
+        .calls = calls,
+        .was_pooling = allocations[TRACE_POOLED] || allocations[TRACE_DIRECT],
+        .stream_numbers = array_new(lane->stream_count, sizeof(uint32_t)),
+        .last_uses = array_new(lane->stream_count, sizeof(size_t)),
+    };
+
+    free(history_tell(recording, lane, write_step, &writer).items);
+    free_survivors(&writer);
+    for (size_t i = 0; i < lane->stream_count; i++)
+        if (writer.stream_numbers[i] && lane->streams[i].closed)
+            writer.script.operations[writer.last_uses[i]].ends_stream = true;
+
+    map_clear(&writer.births);
+    free(writer.spare_slots);
+    free(writer.stream_numbers);
+    free(writer.last_uses);
+    return writer.script;
+}
+
+void script_discard(struct script *script)
+{
+    free(script->operations);
+}

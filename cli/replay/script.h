@@ -1,0 +1,50 @@
+/* What a program asked of one device, ready to be played many times. Devices share no memory, so
+ * each has a script of its own. */
+#ifndef CLI_REPLAY_SCRIPT_H
+#define CLI_REPLAY_SCRIPT_H
+
+#include "pool/device/devices.h"
+#include "trace/read/recording.h"
+
+/* A script's streams are numbered. Those that the program created follow these. */
+enum {
+    NO_STREAM,
+    LEGACY_STREAM,
+    FIRST_CREATED_STREAM,
+};
+
+struct operation {
+    uint64_t size, time; /* as requested, and in the recording's ticks */
+    uint32_t slot;       /* names the block while it is live */
+    uint32_t stream, site;
+    uint8_t role; /* enum origin_role */
+    bool is_free;
+    bool is_in_graph; /* it is launches that allocate it, so the pools never see it */
+    bool ends_stream;
+};
+
+struct script {
+    const char *trace;
+    struct recording *recording;
+    const struct recorded_lane *lane;
+
+    /* The trace's own, and then a free for each block that outlived it. */
+    struct operation *operations;
+    size_t count, count_with_frees;
+
+    uint32_t slots, streams;
+    bool has_segments; /* most of its memory is a framework's cache */
+};
+
+enum calls {
+    CALLS_RECORDED,
+    CALLS_SYNC,
+    CALLS_ASYNC,
+};
+
+/* `calls` applies to all that a pool could serve. The arguments must outlast the script. */
+struct script script_make(const char *trace, struct recording *recording,
+                          const struct recorded_lane *lane, enum calls calls);
+void script_discard(struct script *script);
+
+#endif

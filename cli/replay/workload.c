@@ -1,0 +1,170 @@
+#include "cli/replay/workload.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/replay/model.h"
+#include "cli/traces.h"
+#include "cli/words.h"
+#include "trace/read/array.h"
+
+#define DEFAULT_LAG 64
+#define LONGEST_LAG 1000000000
+
+struct opening {
+    struct workload *workload;
+    enum calls calls;
+    bool wants_host;
+};
+
+static _Noreturn void refuse(const char *flag, const char *value, const char *expected)
+{
+    say("%s %s is not valid: expected %s", flag, value, expected);
+    exit(EXIT_USAGE);
+}
+
+static uint64_t read_count(const char *flag, const char *text, uint64_t fallback, uint64_t least,
+                           uint64_t most)
+{
+    char expected[96];
+
+    if (!text)
+        return fallback;
+
+    uint64_t count = strtoull(text, NULL, 10);
+    if (*text && !text[strspn(text, "0123456789")] && count >= least && count <= most)
+        return count;
+    snprintf(expected, sizeof(expected), "a whole number from %lu to %lu", least, most);
+    refuse(flag, text, expected);
+}
+
+static size_t read_memory(const char *text)
+{
+    size_t memory = MEMORY_UNBOUNDED;
+
+    if (text && (size_parse(text, 0, &memory) != SIZE_VALID || memory < MODEL_PAGE ||
+                 memory >= MEMORY_UNBOUNDED))
+        refuse("--memory", text, "a size with its unit, such as 80G, from 2M to under 256T");
+    return memory;
+}
+
+static enum calls read_calls(const char *text)
+{
+    if (!text)
+        return CALLS_RECORDED;
+    if (strcmp(text, "sync") == 0)
+        return CALLS_SYNC;
+    if (strcmp(text, "async") == 0)
+        return CALLS_ASYNC;
+    refuse("--as", text, "sync or async");
+}
+
+static void read_conditions(struct conditions *conditions, const char *const *flags)
+{
+    const struct sizing_options *sizing = &conditions->options.device;
+
+    conditions->options = *process_options();
+    conditions->memory = read_memory(flags[FLAG_MEMORY]);
+    conditions->passes = (unsigned)read_count("--passes", flags[FLAG_PASSES], 1, 1, MOST_PASSES);
+    conditions->lag = read_count("--lag", flags[FLAG_LAG], DEFAULT_LAG, 0, LONGEST_LAG);
+    if (conditions->memory == MEMORY_UNBOUNDED &&
+        (sizing->fraction > 0 || sizing->limit.share > 0)) {
+        say("%s is a share of the device, whose size a trace doesn't hold: add --memory SIZE",
+            sizing->fraction > 0 ? "GPUPOOL_FRACTION" : "GPUPOOL_LIMIT");
+        exit(EXIT_USAGE);
+    }
+}
+
+static void add_warning(struct workload *workload, char *text)
+{
+    say("%s", text);
+    array_append(workload->warnings, workload->warning_count, text);
+}
+
+static void add_script(struct workload *workload, struct script script)
+{
+    const struct recorded_lane *lane = script.lane;
+
+    array_append(workload->scripts, workload->script_count, script);
+    workload->lost_events += lane->lost_events;
+    if (lane->lost_events)
+        add_warning(workload,
+                    string_new("%s: the ring had lost %s, so this covers only the end of the run, "
+                               "which had a peak of %s live; GPUPOOL_TRACE_SIZE=full keeps all",
+                               script.trace, phrase_for_count(lane->lost_events, "event").text,
+                               size_format(lane->totals.peak_live_bytes).text));
+    if (script.has_segments)
+        add_warning(workload,
+                    string_new("%s: these blocks are a framework's cached segments, not its "
+                               "tensors, so no setting can pack them better; record with gpupool "
+                               "run --tensors",
+                               script.trace));
+    if (lane->totals.failures)
+        add_warning(workload,
+                    string_new("%s: this leaves out %s that the recorded run was refused, so the "
+                               "program may need more",
+                               script.trace,
+                               phrase_for_count(lane->totals.failures, "request").text));
+}
+
+static bool add_trace(const char *name, struct recording *recording, void *context)
+{
+    const struct opening *opening = context;
+    struct workload *workload = opening->workload;
+
+    for (uint32_t lane = 0; lane < TRACE_LANES; lane++)
+        if (recording->lanes[lane] &&
+            (opening->wants_host ? lane == TRACE_HOST_LANE : lane < TRACE_DEVICES))
+            add_script(workload,
+                       script_make(name, recording, recording->lanes[lane], opening->calls));
+    array_append(workload->recordings, workload->recording_count, recording);
+    return true;
+}
+
+void workload_open(struct workload *workload, const struct arguments *arguments)
+{
+    struct opening opening = {workload, read_calls(arguments->flags[FLAG_AS]),
+                              arguments->flags[FLAG_HOST_BLOCKS] != NULL};
+
+    memset(workload, 0, sizeof(*workload));
+    read_conditions(&workload->conditions, arguments->flags);
+    workload->is_whole = traces_find(&workload->traces, arguments->operands);
+    workload->is_whole &= traces_visit(&workload->traces, add_trace, &opening);
+    if (!workload->recording_count)
+        exit(EXIT_FAILURE);
+    if (!workload->script_count)
+        add_warning(workload,
+                    string_new("%s", opening.wants_host ? "no host blocks were recorded"
+                                                        : "no device blocks were recorded; "
+                                                          "--host-blocks plays the host's"));
+}
+
+int workload_close(struct workload *workload)
+{
+    for (size_t i = 0; i < workload->script_count; i++)
+        script_discard(&workload->scripts[i]);
+    for (size_t i = 0; i < workload->recording_count; i++)
+        recording_close(workload->recordings[i]);
+    for (size_t i = 0; i < workload->warning_count; i++)
+        free(workload->warnings[i]);
+    free(workload->scripts);
+    free((void *)workload->recordings);
+    free((void *)workload->warnings);
+    trace_list_clear(&workload->traces);
+    return workload->is_whole ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+void workload_describe(const struct workload *workload, struct json *json)
+{
+    const struct conditions *conditions = &workload->conditions;
+
+    json_number_or_null(json, "memory_bytes", conditions->memory != MEMORY_UNBOUNDED,
+                        conditions->memory);
+    json_number(json, "lag_events", conditions->lag);
+    json_number(json, "lost_events", workload->lost_events);
+    json_open(json, "warnings", '[');
+    for (size_t i = 0; i < workload->warning_count; i++)
+        json_text(json, NULL, workload->warnings[i]);
+    json_close(json, ']');
+}

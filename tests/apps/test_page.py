@@ -251,7 +251,7 @@ def test_a_log_is_not_made_to_say_what_it_cannot_know(show, report, tmp_path):
     assert "driver had" not in text
     assert "GPUPOOL_" not in text
     failure = report("rmm.csv")["processes"][0]["memories"][0]["last_failure"]
-    assert [failure[key] for key in ("cause", "largest_free_bytes", "driver_free_bytes")] == [None] * 3
+    assert failure["cause"] is failure["largest_free_bytes"] is failure["driver_free_bytes"] is None
 
 
 def test_the_copy_after_running_out_of_memory_is_called_saved(show, preloaded, tmp_path):

@@ -159,7 +159,9 @@ take(98); assert take(1); take(97)
 
 
 @pytest.mark.parametrize("env", [{}, {"GPUPOOL_TRACE": "job.trace", "GPUPOOL_STACKS": "full"}])
-def test_a_thread_with_the_smallest_stack_may_run_out_of_memory(preloaded, build, report, tmp_path, env):
+def test_a_thread_with_the_smallest_stack_may_run_out_of_memory(
+    preloaded, build, report, tmp_path, env
+):
     preloaded(build / "tests/apps/small_stack", simulator=True, env=LIMIT | env)
     (trace,) = tmp_path.iterdir()
     assert device_of(report(trace))["last_failure"]["bytes"] == 99 * MIB

@@ -35,7 +35,9 @@ def find_python(version):
 
 
 def python_or_skip(version):
-    return find_python(version) or pytest.skip(f"no python{version} in PATH, pyenv or build/pythons")
+    return find_python(version) or pytest.skip(
+        f"no python{version} in PATH, pyenv or build/pythons"
+    )
 
 
 @pytest.fixture(params=["3.10", "3.11", "3.12", "3.13", "3.14"])

@@ -98,8 +98,8 @@ struct advice advice_for(const struct recording *recording, const struct recorde
         add(&advice, "limit",
             "There was room beyond the cap: a higher limit would have let this "
             "request through.");
-    if (verdict->finding && verdict->finding != FINDING_FRAGMENTATION &&
-        recording->ending != ENDING_IMPORTED && !recording_site(recording, verdict->site))
+    if (verdict->finding && verdict->finding != FINDING_FRAGMENTATION && !recording->is_imported &&
+        !recording_site(recording, verdict->site))
         add(&advice, "stacks", "To learn who allocates, run again with GPUPOOL_STACKS=full.");
     if (lane->totals.stall_ns >= size_max(run_ns / 20, NS_PER_SECOND / 10))
         add(&advice, "stalls",

@@ -133,7 +133,7 @@ static void print_failure(struct document *document, const struct file_failure *
                                          [SHORTAGE_FRAGMENTATION] = "fragmentation",
                                          [SHORTAGE_FULL] = "full"};
     struct json *json = &document->json;
-    bool is_imported = document->recording->ending == ENDING_IMPORTED;
+    bool is_imported = document->recording->is_imported;
 
     if (!failure) {
         json_text(json, "last_failure", NULL);

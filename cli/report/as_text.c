@@ -129,7 +129,7 @@ static void print_heading(struct recording *recording)
     printf("%.200s\n", make_printable(header->command));
     if (header->rank >= 0)
         printf("rank %d, ", header->rank);
-    if (recording->ending == ENDING_IMPORTED)
+    if (recording->is_imported)
         printf("imported; last event at %s\n",
                phrase_for_duration(recording_ns(recording, recording->last_time)).text);
     else

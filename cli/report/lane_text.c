@@ -46,7 +46,7 @@ static void print_failure(const struct view *view, const struct file_failure *fa
     if (view->lane->totals.failures > 1)
         printf(" (the last of %s)", phrase_for_number(view->lane->totals.failures).text);
     printf("\n" LABEL, "");
-    if (view->recording->ending == ENDING_IMPORTED)
+    if (view->recording->is_imported)
         printf("%s was live; the file doesn't say why there was no room.\n",
                size_format(failure->live_bytes).text);
     else

@@ -114,7 +114,8 @@ struct recording *recording_open(int descriptor, struct problem *refusal)
         problem_note(&recording->damage, "corrupt: its clock has an impossible rate");
         header->ns_per_tick = 1;
     }
-    if (!header->pid)
+    recording->is_imported = !header->pid;
+    if (recording->is_imported)
         recording->ending = ENDING_IMPORTED;
     else if (!header->exit_time)
         recording->ending = is_running         ? ENDING_RUNNING

@@ -34,6 +34,7 @@ struct recording {
     struct layout layout;
     enum ending ending;
     bool is_changing;   /* its writer was at work, perhaps after its exit began */
+    bool is_imported;   /* its ending is ENDING_IMPORTED */
     uint64_t last_time; /* of the exit, or else of the last event */
     uint64_t lost_events;
     struct recorded_lane *lanes[TRACE_LANES]; /* NULL where nothing happened */

@@ -118,6 +118,13 @@ const struct option_type option_served = {
               {"none", 0}},
 };
 
+const struct option_type option_backing = {
+    .forms = "chunks or vmm",
+    .field_size = sizeof(enum backing),
+    .parse = parse_choice,
+    .words = {{"chunks", BACKING_CHUNKS}, {"vmm", BACKING_VMM}},
+};
+
 const struct option_type option_free_mode = {
     .forms = "sync or deferred",
     .field_size = sizeof(enum free_mode),

@@ -36,6 +36,8 @@ const struct option_entry option_table[] = {
      "What the pool serves. The rest is forwarded; device memory is still traced and capped"},
     {"GPUPOOL_FREE", "sync", &option_free_mode, FIELD(free_mode),
      "Whether cudaFree waits for the device, or returns at once and parks the block"},
+    {"GPUPOOL_BACKING", "chunks", &option_backing, FIELD(backing),
+     "Whether device memory comes in chunks, or in pages of one range of addresses"},
     {"GPUPOOL_BYPASS", NULL, &option_names, FIELD(bypass),
      "Libraries whose device allocations go to the driver, besides NCCL and NVSHMEM"},
     {"GPUPOOL_TRACE", NULL, &option_path, FIELD(trace), "Where to write the trace"},

@@ -37,6 +37,11 @@ enum served {
     SERVE_PINNED = 8,
 };
 
+enum backing {
+    BACKING_CHUNKS,
+    BACKING_VMM,
+};
+
 enum free_mode {
     FREE_SYNC,
     FREE_DEFERRED,
@@ -53,6 +58,7 @@ struct options {
     struct sizing_options device, host;
     unsigned served; /* enum served, or-ed */
     enum free_mode free_mode;
+    enum backing backing;
     char bypass[PATH_MAX]; /* comma-separated */
     char trace[PATH_MAX];  /* empty when unset */
     size_t trace_size, trace_host;

@@ -8,6 +8,10 @@
 #define LARGEST_CHUNK POOL_LARGEST_SHARED_CHUNK
 #define CHUNKS_PER_POOL 32
 
+/* A mapping goes back only whole, so each free stretch of a range may strand about one. They grow
+ * with the pool, since the driver's time goes by their number. */
+#define HANDLES_PER_POOL 2048
+
 /* The pool grows freely until it is this share (one part in so many) above its peak use. */
 #define TOLERATED_EXCESS 50
 
@@ -35,7 +39,7 @@ static size_t chunk_on_demand(const struct pool *pool, size_t size, size_t avail
     if (size < POOL_PAGE_ALIGNED_FROM)
         return DRIVER_PAGE;
 
-    size_t length = size_max(pool->buddy.reserved / CHUNKS_PER_POOL, SMALLEST_CHUNK);
+    size_t length = size_max(pool_reserved(pool) / CHUNKS_PER_POOL, SMALLEST_CHUNK);
 
     /* Slack can't serve a larger request, so the less memory is left, the less of it there is. */
     length = size_min(length, size_min(LARGEST_CHUNK, available / CHUNKS_PER_POOL));
@@ -51,7 +55,15 @@ struct chunk_plan policy_plan(const struct policy *policy, const struct pool *po
 
     if (sized)
         return (struct chunk_plan){size_max(align_up(sized, POOL_GRANULE), size), true};
+    if (pool->has_ranges)
+        return (struct chunk_plan){size, false};
     return (struct chunk_plan){chunk_on_demand(pool, size, available), false};
+}
+
+size_t policy_handle_size(const struct pool *pool, size_t growth)
+{
+    return size_max(align_down((pool_reserved(pool) + growth) / HANDLES_PER_POOL, DRIVER_PAGE),
+                    DRIVER_PAGE);
 }
 
 size_t policy_smaller_chunk(size_t length, size_t size)
@@ -59,13 +71,18 @@ size_t policy_smaller_chunk(size_t length, size_t size)
     return length > size ? size_max(align_down(length / 2, DRIVER_PAGE), size) : 0;
 }
 
-bool policy_is_excessive(const struct policy *policy, const struct pool *pool, size_t length,
-                         size_t size)
+size_t policy_excess(const struct policy *policy, const struct pool *pool, size_t length,
+                     size_t size)
 {
-    size_t peak_used = size_max(pool->peak_used, pool->used + size);
+    size_t peak_used = size_max(pool_peak_used(pool), pool->used + size);
 
-    return pool->buddy.reserved + length >
-           size_max(policy->peak_reserved, peak_used + peak_used / TOLERATED_EXCESS);
+    return size_excess(pool_reserved(pool) + length,
+                       size_max(policy->peak_reserved, peak_used + peak_used / TOLERATED_EXCESS));
+}
+
+void policy_note_trade(struct policy *policy, size_t bytes)
+{
+    (void)policy, (void)bytes;
 }
 
 bool policy_prefers_waiting(const struct policy *policy, const struct pool *pool, size_t length,
@@ -73,8 +90,7 @@ bool policy_prefers_waiting(const struct policy *policy, const struct pool *pool
 {
     if (pool->is_arena)
         return true;
-    return pool->buddy.reserved + length > WORTH_A_WAIT &&
-           policy_is_excessive(policy, pool, length, size);
+    return pool_reserved(pool) + length > WORTH_A_WAIT && policy_excess(policy, pool, length, size);
 }
 
 bool policy_is_probe(size_t size, size_t available)
@@ -85,7 +101,7 @@ bool policy_is_probe(size_t size, size_t available)
 void policy_note_growth(struct policy *policy, const struct pool *pool)
 {
     policy->has_grown = true;
-    policy->peak_reserved = size_max(policy->peak_reserved, pool->buddy.reserved);
+    policy->peak_reserved = size_max(policy->peak_reserved, pool_reserved(pool));
     policy->keeps_all |= policy->gave_back;
     policy->gave_back = false;
     policy->reused_at = 0;
@@ -98,16 +114,18 @@ void policy_forget_peak(struct policy *policy)
 
 size_t policy_keep(struct policy *policy, struct pool *pool, uint64_t (*clock)(void))
 {
+    if (pool->has_ranges && sizing_is_set(policy->options))
+        return KEEP_ALL;
     if (policy->options->keep != KEEP_AUTO)
         return policy->options->keep;
-    if (!policy->keeps_all || pool->idle <= AUTO_KEEP)
+    if (!policy->keeps_all || pool_idle(pool) <= AUTO_KEEP)
         return AUTO_KEEP;
 
     /* It counts as reuse when half of the idle memory was needed, not when one small chunk was. */
     uint64_t now = clock();
-    if (!policy->reused_at || pool->least_idle <= pool->idle / 2) {
+    if (!policy->reused_at || size_excess(pool->recent_used, pool->used) >= pool_idle(pool) / 2) {
         policy->reused_at = now;
-        pool->least_idle = pool->idle;
+        pool_forget_recent_use(pool);
     }
     policy->keeps_all = now - policy->reused_at < AUTO_MEMORY_NS;
     return policy->keeps_all ? KEEP_ALL : AUTO_KEEP;

@@ -33,13 +33,19 @@ struct chunk_plan {
 struct chunk_plan policy_plan(const struct policy *policy, const struct pool *pool, size_t size,
                               size_t available);
 
+/* How large each mapping should be, when a range gets `growth` bytes more. */
+size_t policy_handle_size(const struct pool *pool, size_t growth);
+
 /* What to try when a chunk of `length` can't be had: ever less, down to `size`, and then 0. */
 size_t policy_smaller_chunk(size_t length, size_t size);
 
-/* True if a chunk of `length`, for a request of `size`, would set a needless peak. Idle chunks
- * should then go back first. */
-bool policy_is_excessive(const struct policy *policy, const struct pool *pool, size_t length,
-                         size_t size);
+/* By how much a chunk of `length`, for a request of `size`, would set a needless peak. So much idle
+ * memory should go back first. */
+size_t policy_excess(const struct policy *policy, const struct pool *pool, size_t length,
+                     size_t size);
+
+/* So many bytes went back for that reason. */
+void policy_note_trade(struct policy *policy, size_t bytes);
 
 /* True if it is better to make the stream wait for another than to add that chunk. */
 bool policy_prefers_waiting(const struct policy *policy, const struct pool *pool, size_t length,

@@ -30,6 +30,7 @@ void pool_clear(struct pool *pool)
         for (struct block *block = chunk->first; block; block = block->next)
             unqueue(piece_of(block));
     buddy_clear(&pool->buddy);
+    map_clear(&pool->holes);
     pool_init(pool, pool->is_arena);
 }
 
@@ -42,7 +43,6 @@ static inline void count_live(struct pool *pool, struct piece *piece)
         return;
     list_remove(&chunk->idle_link);
     pool->idle -= chunk->is_sized ? 0 : chunk->chunk.size;
-    pool->least_idle = size_min(pool->least_idle, pool->idle);
 }
 
 static inline void count_free(struct pool *pool, struct piece *piece)
@@ -177,19 +177,24 @@ struct piece *pool_add_chunk(struct pool *pool, uintptr_t address, size_t length
     return piece;
 }
 
-struct piece *pool_cut(struct piece *piece, size_t size)
+struct piece *pool_split(struct piece *piece, size_t length)
 {
     struct pool_chunk *chunk = piece_chunk(piece);
-    size_t length = size + pool_padding(&piece->block, size);
     struct piece *rest = NULL;
 
     if (length < piece->block.size)
         rest = piece_of(buddy_split(&chunk->pool->buddy, &piece->block, length));
     if (rest) {
         rest->timeline = NULL;
+        rest->user = NULL;
         chunk->live_pieces++;
     }
     return rest;
+}
+
+struct piece *pool_cut(struct piece *piece, size_t size)
+{
+    return pool_split(piece, size + pool_padding(&piece->block, size));
 }
 
 void pool_remove_chunk(struct piece *piece)

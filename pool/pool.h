@@ -8,6 +8,7 @@
 #ifndef POOL_POOL_H
 #define POOL_POOL_H
 
+#include "base/map.h"
 #include "base/size.h"
 #include "pool/buddy.h"
 
@@ -85,9 +86,15 @@ struct pool {
     bool is_arena;  /* its chunks are few and large, and all on one shelf */
     unsigned users; /* timelines that have allocated here */
 
-    size_t used, peak_used; /* in live pieces; the peak is as of pool_note_use */
-    size_t idle;            /* in on-demand chunks with no live piece */
-    size_t least_idle;      /* the low mark of `idle`, for the owner to reset */
+    size_t used;        /* in live pieces */
+    size_t idle;        /* in on-demand chunks with no live piece */
+    size_t recent_used; /* the most as of pool_note_use, since pool_forget_recent_use */
+    size_t earlier_used;
+
+    /* See pool/holes.h. Unbacked pieces are neither used nor reserved. */
+    bool has_ranges;
+    size_t unbacked;
+    struct map holes;
 };
 
 void pool_init(struct pool *pool, bool is_arena);
@@ -152,9 +159,20 @@ static inline bool pool_would_pin(const struct block *block, size_t size)
            chunk->chunk.size > size_max(POOL_LARGEST_SHARED_CHUNK, 4 * size);
 }
 
+static inline size_t pool_reserved(const struct pool *pool)
+{
+    return pool->buddy.reserved - pool->unbacked;
+}
+
 static inline size_t pool_free_bytes(const struct pool *pool)
 {
-    return pool->buddy.reserved - pool->used;
+    return pool_reserved(pool) - pool->used;
+}
+
+/* The most that could go back once it is settled, leaving aside chunks that the user sized. */
+static inline size_t pool_idle(const struct pool *pool)
+{
+    return pool->has_ranges ? pool_free_bytes(pool) : pool->idle;
 }
 
 static inline size_t shelved_bytes(const struct bins *shelves)
@@ -164,7 +182,18 @@ static inline size_t shelved_bytes(const struct bins *shelves)
 
 static inline void pool_note_use(struct pool *pool)
 {
-    pool->peak_used = size_max(pool->peak_used, pool->used);
+    pool->recent_used = size_max(pool->recent_used, pool->used);
+}
+
+static inline size_t pool_peak_used(const struct pool *pool)
+{
+    return size_max(pool->earlier_used, pool->recent_used);
+}
+
+static inline void pool_forget_recent_use(struct pool *pool)
+{
+    pool->earlier_used = pool_peak_used(pool);
+    pool->recent_used = 0;
 }
 
 /* Returns the best fit among settled blocks and those pending on `taker`, which may be NULL; or
@@ -188,7 +217,9 @@ void pool_put_pending(struct piece *piece, struct timeline *timeline, uint64_t t
 struct piece *pool_add_chunk(struct pool *pool, uintptr_t address, size_t length, enum shelf shelf,
                              bool is_sized);
 
-/* Cuts a live piece down to a request of `size`. Returns the rest as a live piece, or NULL. */
+/* Cut a live piece down to `length`, or to a request of `size`. They return the rest as a live
+ * piece, or NULL. */
+struct piece *pool_split(struct piece *piece, size_t length);
 struct piece *pool_cut(struct piece *piece, size_t size);
 
 /* Forgets the chunk that the live `piece` spans. */

@@ -20,7 +20,7 @@ void timeline_note_wait(struct timeline *timeline, const struct timeline *waiter
     }
 }
 
-static bool is_ready(const struct piece *piece, const struct timeline *taker)
+bool piece_is_ready(const struct piece *piece, const struct timeline *taker)
 {
     const struct timeline *timeline = piece->timeline;
 
@@ -33,7 +33,7 @@ static bool may_join(const struct search *search, const struct block *block)
 {
     if (!block_is_free(block))
         return false;
-    return is_ready(piece_of(block), search->taker) ||
+    return piece_is_ready(piece_of(block), search->taker) ||
            (search->may_have_obstacle && fence_is_recorded(piece_of(block)->fence));
 }
 
@@ -43,7 +43,7 @@ static struct run make_run(const struct search *search, struct block *first, siz
 
     for (struct block *block = first; block && block->address < first->address + length;
          block = block->next)
-        if (!is_ready(piece_of(block), search->taker))
+        if (!piece_is_ready(piece_of(block), search->taker))
             run.obstacle = piece_of(block);
     return run;
 }
@@ -125,6 +125,11 @@ struct run run_for_request(struct pool *pool, const struct timeline *taker, size
         if (!run.first && (timeline != taker || may_have_obstacle))
             run = run_from_timeline(&search, timeline);
     return run;
+}
+
+struct run run_with_block(struct block *block, const struct timeline *taker, size_t size)
+{
+    return run_around(&(struct search){.taker = taker, .size = size}, block);
 }
 
 static bool may_all_join(const struct search *search, const struct chunk *chunk)

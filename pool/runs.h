@@ -18,6 +18,12 @@ struct run {
 struct run run_for_request(struct pool *pool, const struct timeline *taker, size_t size,
                            bool may_have_obstacle);
 
+/* A run with no obstacle that fits `size`, and has `block` in it. */
+struct run run_with_block(struct block *block, const struct timeline *taker, size_t size);
+
+/* True if `taker`, or for NULL anyone, is ordered after all that can touch the free `piece`. */
+bool piece_is_ready(const struct piece *piece, const struct timeline *taker);
+
 enum idle_choice {
     IDLE_SMALLEST = 1,  /* rather than the largest */
     IDLE_SIZED_TOO = 2, /* chunks that the user sized are candidates */

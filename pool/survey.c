@@ -95,5 +95,7 @@ const char *pool_check(const struct pool *pool)
         return fault;
     if (totals.filed != filed)
         return "the bins hold a block that no chunk has";
-    return totals.used == pool->used && totals.idle == pool->idle ? NULL : "a byte count is wrong";
+    return totals.used == pool->used + pool->unbacked && totals.idle == pool->idle
+               ? NULL
+               : "a byte count is wrong";
 }

@@ -3,6 +3,7 @@
 #include "pool/device/job.h"
 #include "pool/device/ledger.h"
 #include "pool/device/mempool.h"
+#include "pool/device/range.h"
 #include "pool/runs.h"
 
 #define PINNED_FLAGS \
@@ -33,8 +34,7 @@ static void make_way(struct job *job, size_t length)
 {
     struct supply *supply = job->supply;
 
-    if (!supply->pool.idle ||
-        !policy_is_excessive(&supply->policy, &supply->pool, length, job->size))
+    if (!supply->pool.idle || !policy_excess(&supply->policy, &supply->pool, length, job->size))
         return;
 
     /* cuMemFree would wait for a busy context, and the program's call would not have. */
@@ -42,8 +42,29 @@ static void make_way(struct job *job, size_t length)
     if (supply->is_overgrown)
         return;
     while (supply_release(supply, job->stream, IDLE_SMALLEST) &&
-           policy_is_excessive(&supply->policy, &supply->pool, length, job->size))
+           policy_excess(&supply->policy, &supply->pool, length, job->size))
         continue;
+}
+
+/* Idle pages move to where they are needed only if the peak calls for it: each move costs as much
+ * as a chunk. */
+static CUresult grow_range(struct job *job, struct chunk_plan plan)
+{
+    struct supply *supply = job->supply;
+    struct timeline *taker = job->stream ? &job->stream->timeline : NULL;
+    size_t least = plan.is_sized && !job->is_frugal ? plan.length : 0;
+    size_t excess = policy_excess(&supply->policy, &supply->pool,
+                                  range_need(job->device, taker, job->size), job->size);
+
+    if (excess && !sizing_is_set(job->device->sizing)) {
+        streams_catch_up(job->device, NULL, ONLY_ASK);
+        if (reuse_ready(job))
+            return CUDA_SUCCESS;
+        policy_note_trade(&supply->policy, range_release(job->device, excess));
+    }
+    while (!job->piece && !reuse_ready(job))
+        TRY(range_grow(job->device, taker, job->size, least, &job->piece));
+    return CUDA_SUCCESS;
 }
 
 static CUresult grow(struct job *job)
@@ -60,6 +81,8 @@ static CUresult grow(struct job *job)
         make_way(job, plan.length);
     if (!plan.is_sized && job->stream && policy_is_probe(job->size, supply->available))
         return forward_attempt(job);
+    if (supply->pool.has_ranges)
+        return grow_range(job, plan);
 
     while (plan.length && result == CUDA_ERROR_OUT_OF_MEMORY) {
         result = supply_grow(supply, job->stream, plan, job->size, &job->piece);
@@ -93,8 +116,8 @@ static CUresult attempt_pool(struct job *job)
 
 /* Enters the live `piece` in the ledger. If it `is_pending`, earlier work on `stream` may touch it.
  */
-FAST_PATH CUresult hand_out(struct request *request, struct supply *supply, struct stream *stream,
-                            struct piece *piece, bool is_pending)
+FAST_PATH CUresult hand_out(struct request *request, struct context *context, struct supply *supply,
+                            struct stream *stream, struct piece *piece, bool is_pending)
 {
     request->address = piece_address(piece, pool_round(request->size));
 
@@ -110,7 +133,7 @@ FAST_PATH CUresult hand_out(struct request *request, struct supply *supply, stru
     pool_note_use(&supply->pool);
     piece->user = allocation;
     allocation->piece = piece;
-    allocation->context = supply->context;
+    allocation->context = stream ? supply->context : context;
     if (is_pending) {
         allocation->stream = stream;
         allocation->stream_id = stream->timeline.id;
@@ -130,7 +153,8 @@ SLOW_PATH static CUresult allocate_slowly(struct request *request, struct contex
         return job_run(&job, forward_attempt);
     if (request->size >= supply->policy.largest_pooled || !reuse_ready(&job))
         TRY(job_run(&job, attempt_pool));
-    return job.piece ? hand_out(request, supply, stream, job.piece, stream != NULL) : CUDA_SUCCESS;
+    return job.piece ? hand_out(request, context, supply, stream, job.piece, stream != NULL)
+                     : CUDA_SUCCESS;
 }
 
 FAST_PATH CUresult allocate_and_unlock(struct request *request, struct context *context,
@@ -145,7 +169,7 @@ FAST_PATH CUresult allocate_and_unlock(struct request *request, struct context *
                           pool_round(request->size), &was_pending);
 
     CUresult result = likely(piece)
-                          ? hand_out(request, supply, stream, piece, stream && was_pending)
+                          ? hand_out(request, context, supply, stream, piece, stream && was_pending)
                           : allocate_slowly(request, context, stream, supply);
 
     /* The block's next use may be on any blocking stream, behind nothing but its free's fence. */
@@ -172,10 +196,12 @@ FAST_PATH CUresult allocate_now(struct request *request)
     TRY(context_current(&handle));
     TRY(context_lock(handle, &context));
 
-    bool is_pooled = request->kind == MEMORY_SYNC && may_pool(request, context, SERVE_DEVICE) &&
-                     !capture_is_underway() &&
-                     (request->origin.role != ORIGIN_CACHE || context->device->has_arenas);
-    return allocate_and_unlock(request, context, NULL, is_pooled ? &context->supply : NULL);
+    bool is_pooled =
+        request->kind == MEMORY_SYNC && may_pool(request, context, SERVE_DEVICE) &&
+        !capture_is_underway() &&
+        (request->origin.role != ORIGIN_CACHE || sizing_is_set(context->device->sizing));
+    return allocate_and_unlock(request, context, NULL,
+                               is_pooled ? supply_for_context(context) : NULL);
 }
 
 FAST_PATH CUresult allocate_on_locked(struct request *request, struct stream *stream,

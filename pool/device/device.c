@@ -7,6 +7,7 @@
 #include "pool/device/lifetime.h"
 #include "pool/device/mappings.h"
 #include "pool/device/mempool.h"
+#include "pool/device/range.h"
 #include "pool/device/supply.h"
 
 struct devices devices;
@@ -65,6 +66,9 @@ static struct device *new_device(CUdevice ordinal, size_t total)
     list_init(&device->context_list);
     list_init(&device->supplies);
     supply_init(&device->async, device, NULL);
+    if (devices.options->backing == BACKING_VMM && ordinal != PINNED_DEVICE &&
+        (devices.options->served & (SERVE_DEVICE | SERVE_ASYNC)))
+        range_start(device);
     return device;
 }
 

@@ -132,6 +132,7 @@ struct device {
 
     const struct sizing_options *sizing;
     bool has_arenas;
+    struct range *range; /* behind `async`, which then serves all calls; or NULL */
     size_t total, limit;
     size_t said_free;    /* to the program, last time it asked */
     uint64_t said_at;    /* the value of `serial` then */

@@ -209,6 +209,7 @@ struct placement {
     uintptr_t address;
     size_t size;
     uint64_t id;          /* never reused, and unlike any of the driver's */
+    CUcontext context;    /* that it seems to be from, or NULL */
     CUmemoryPool mempool; /* that it seems to be from, or NULL */
 };
 

@@ -47,6 +47,14 @@
     X(cuMemFreeAsync)                \
     X(cuMemPoolGetAttribute)         \
     X(cuMemPoolTrimTo)               \
+    X(cuDeviceGetAttribute)          \
+    X(cuMemAddressReserve)           \
+    X(cuMemCreate)                   \
+    X(cuMemGetAllocationGranularity) \
+    X(cuMemMap)                      \
+    X(cuMemRelease)                  \
+    X(cuMemSetAccess)                \
+    X(cuMemUnmap)                    \
     X(cuStreamGetFlags)              \
     X(cuStreamGetGreenCtx)
 

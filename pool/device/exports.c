@@ -116,6 +116,11 @@ static CUresult export_block(CUipcMemHandle *handle, struct device *device,
 
     if (allocation->extent.kind != MEMORY_SYNC)
         return CUDA_ERROR_INVALID_VALUE;
+    if (device->range) {
+        warn_once("under GPUPOOL_BACKING=vmm, blocks can't be shared with other processes by "
+                  "cudaIpcGetMemHandle; use chunks");
+        return CUDA_ERROR_INVALID_VALUE;
+    }
     TRY(UNLOCKED(device, DRIVER(cuIpcGetMemHandle)(handle, base)));
     if (is_whole)
         return CUDA_SUCCESS;

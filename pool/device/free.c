@@ -100,7 +100,7 @@ static bool may_defer(const struct allocation *allocation)
 
     return devices.options->free_mode == FREE_DEFERRED &&
            (DRIVER(cuCtxRecordEvent) || pool_free_bytes(pool) - shelved_bytes(pool->settled) <
-                                            size_max(MOST_PARKED, pool->peak_used / 8));
+                                            size_max(MOST_PARKED, pool_peak_used(pool) / 8));
 }
 
 static void park(struct device *device, struct allocation *allocation)

@@ -160,6 +160,8 @@ static bool drop_if_in(void *value, void *argument)
     if (allocation->extent.kind == MEMORY_ASYNC)
         warn_once("a context ended, and took live cudaMallocAsync blocks with it. They would have "
                   "outlived it without GPUPOOL_FRACTION, GPUPOOL_INITIAL and GPUPOOL_REALLOCATE");
+    if (allocation->piece && context->device->range)
+        pool_put(allocation->piece);
     ledger_strike_out(context->device, allocation, NULL);
     return true;
 }

@@ -6,6 +6,7 @@
 #include "pool/device/ipc.h"
 #include "pool/device/job.h"
 #include "pool/device/peers.h"
+#include "pool/device/range.h"
 
 struct lock lifetime_lock;
 
@@ -82,7 +83,7 @@ static bool prepare(const struct ending *ending, struct device *device)
     lock_acquire(&device->lock);
     bool is_concerned = first_concerned(ending, device) != NULL;
     if (is_concerned) {
-        if (device->async.pool.idle)
+        if (pool_idle(&device->async.pool))
             trim_async(ending, device);
         UNLOCKED(device, (gate_close(&device->gate), 0));
         list_for_each (struct context, context, &device->context_list, link)
@@ -103,6 +104,9 @@ static void conclude(struct device *device, bool has_ended)
         }
         context->is_ending = false;
     }
+    /* A range outlives the context whose blocks it has just got back. */
+    if (has_ended && device->range)
+        range_release(device, SIZE_MAX);
     lock_release(&device->lock);
     gate_open(&device->gate);
 }

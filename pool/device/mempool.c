@@ -3,6 +3,7 @@
 #include "pool/device/job.h"
 #include "pool/device/lifetime.h"
 #include "pool/device/peers.h"
+#include "pool/device/range.h"
 
 /* From each pool's handle to its device. A handle that is reused is noted again. */
 static struct map homes;
@@ -104,20 +105,22 @@ static struct device *lock_if_default(CUmemoryPool pool)
     return NULL;
 }
 
-/* To the driver our chunks are in use, all of them; and it knows nothing of an arena. */
+/* To the driver our chunks are in use, all of them; and it knows nothing of an arena or a range. */
 static uint64_t correct(const struct device *device, CUmemPool_attribute attribute, uint64_t bytes)
 {
-    size_t in_arenas = device->has_arenas ? device->async_use.pooled : 0;
+    bool is_apart = device->has_arenas || device->range;
+    size_t in_arenas = is_apart ? device->async_use.pooled : 0;
 
     switch (attribute) {
     case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
-        return size_excess(bytes, device->async.pool.buddy.reserved) + device->async_use.pooled;
+        return size_excess(bytes, is_apart ? 0 : pool_reserved(&device->async.pool)) +
+               device->async_use.pooled;
     case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
         return devices.options->served & SERVE_ASYNC ? device->async_use.high : bytes;
     case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
         return bytes + in_arenas;
     default:
-        return device->has_arenas ? size_max(bytes + in_arenas, device->async_use.high) : bytes;
+        return is_apart ? size_max(bytes + in_arenas, device->async_use.high) : bytes;
     }
 }
 
@@ -179,16 +182,26 @@ CUresult devices_set_mempool_access(CUmemoryPool pool, const CUmemAccessDesc *ch
 {
     TRY(call->make(call));
 
-    struct device *device = sizing_is_set(&devices.options->device) ? lock_if_default(pool) : NULL;
+    struct device *device = lock_if_default(pool);
+    CUresult result = CUDA_SUCCESS;
+    uint64_t peers = 0;
+
     if (!device)
         return CUDA_SUCCESS;
+    for (const CUmemAccessDesc *change = changes; change < changes + count; change++) {
+        if (change->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
+            change->location.id >= MOST_DEVICES || change->flags == CU_MEM_ACCESS_FLAGS_PROT_NONE)
+            continue;
+        peers |= UINT64_C(1) << change->location.id;
+        if (device->range && result == CUDA_SUCCESS)
+            result = range_share(device, change->location.id);
+    }
     lock_release(&device->lock);
+    if (!device->has_arenas)
+        return result;
 
     lock_acquire(&lifetime_lock);
-    for (const CUmemAccessDesc *change = changes; change < changes + count; change++)
-        if (change->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-            change->location.id < MOST_DEVICES && change->flags != CU_MEM_ACCESS_FLAGS_PROT_NONE)
-            device->async_peers |= UINT64_C(1) << change->location.id;
+    device->async_peers |= peers;
     peers_open_arenas();
     lock_release(&lifetime_lock);
     return CUDA_SUCCESS;

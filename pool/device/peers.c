@@ -2,6 +2,7 @@
 
 #include "pool/device/context.h"
 #include "pool/device/lifetime.h"
+#include "pool/device/range.h"
 
 /* Finds both records in the owner's device, and returns with that locked. */
 static CUresult lock_both(CUcontext owner_handle, CUcontext user_handle, struct context **owner,
@@ -25,6 +26,10 @@ static CUresult change_locked(struct context *owner, struct context *user, const
 {
     unsigned reasons = reasons_of(owner, user);
 
+    /* Peer access doesn't extend to virtual memory. More access than was asked for harms nobody. */
+    if (is_granted && owner->device->range &&
+        !INSIST(range_share(owner->device, user->facts.ordinal)))
+        return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     if (!(reasons & ACCESS_FOR_MEMPOOL))
         TRY(UNLOCKED(owner->device, call->make(call)));
     else if (is_granted == ((reasons & ACCESS_BY_PROGRAM) != 0))

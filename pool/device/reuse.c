@@ -86,7 +86,7 @@ static bool is_pending_elsewhere(const struct job *job)
 
 static bool take_after_asking_everyone(struct job *job)
 {
-    struct context *owner = job->supply->context;
+    struct context *owner = job->device->range ? job->context : job->supply->context;
 
     streams_catch_up(job->device, job->stream, ONLY_ASK);
     if (owner && !list_is_empty(&owner->parked.pending))

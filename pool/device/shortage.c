@@ -1,6 +1,7 @@
 /* When memory runs short: first what costs no wait, then what does, and only then a refusal. */
 #include "pool/device/job.h"
 #include "pool/device/ledger.h"
+#include "pool/device/range.h"
 #include "pool/device/remnants.h"
 #include "pool/runs.h"
 
@@ -9,6 +10,8 @@
 
 void reclaim_supply(struct supply *supply, struct stream *stream, enum patience patience)
 {
+    if (supply->pool.has_ranges)
+        range_release(supply->device, SIZE_MAX);
     if (list_is_empty(&supply->pool.idle_chunks) ||
         (supply->context && patience == ONLY_ASK &&
          !context_catch_up_users(supply->context, ONLY_ASK)))
@@ -48,7 +51,7 @@ static bool is_hopeless(const struct job *job)
 static bool is_worth_a_wait(const struct job *job)
 {
     list_for_each (struct supply, supply, &job->device->supplies, link)
-        if (!list_is_empty(&supply->pool.idle_chunks))
+        if (!list_is_empty(&supply->pool.idle_chunks) || pool_idle(&supply->pool) >= DRIVER_PAGE)
             return true;
     return job->device->in_transit || remnants_bytes(job->device) ||
            (job->supply && pool_free_bytes(&job->supply->pool) >= job->size);
@@ -100,7 +103,7 @@ static void report(struct job *job)
                  IN_CONTEXT(context, DRIVER(cuMemGetInfo_v2)(&shortage.driver_free, &total)));
     shortage.reserved = device->direct;
     list_for_each (struct supply, supply, &device->supplies, link) {
-        shortage.reserved += supply->pool.buddy.reserved;
+        shortage.reserved += pool_reserved(&supply->pool);
         shortage.releasable += supply->pool.idle;
         shortage.sized_free += supply->pool.is_arena ? pool_free_bytes(&supply->pool) : 0;
         shortage.largest_free = size_max(shortage.largest_free, pool_largest_free(&supply->pool));

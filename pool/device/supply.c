@@ -1,5 +1,6 @@
 #include "pool/device/supply.h"
 
+#include "pool/device/range.h"
 #include "pool/device/remnants.h"
 #include "pool/runs.h"
 
@@ -201,6 +202,8 @@ void supply_trim(struct supply *supply, size_t keep)
 {
     bool has_released = false;
 
+    if (supply->pool.has_ranges && pool_idle(&supply->pool) > keep)
+        has_released = range_release(supply->device, pool_idle(&supply->pool) - keep) > 0;
     while (supply->pool.idle > keep && supply_release(supply, NULL, 0))
         has_released = true;
     if (!has_released)
@@ -217,7 +220,7 @@ size_t supply_keep(struct supply *supply)
     /* A program that raises the release threshold has said how much it wants to stay reserved. */
     if (!supply->context && devices.options->device.keep == KEEP_AUTO)
         keep = size_max(keep, size_excess(supply->device->mempool.threshold,
-                                          supply->pool.buddy.reserved - supply->pool.idle));
+                                          pool_reserved(&supply->pool) - pool_idle(&supply->pool)));
     return keep;
 }
 
@@ -225,7 +228,7 @@ static void shed_excess(struct supply *supply)
 {
     supply->is_overgrown = false;
     policy_forget_peak(&supply->policy);
-    while (policy_is_excessive(&supply->policy, &supply->pool, 0, 0) &&
+    while (policy_excess(&supply->policy, &supply->pool, 0, 0) &&
            supply_release(supply, NULL, IDLE_SMALLEST))
         continue;
 }
@@ -235,7 +238,7 @@ void supply_tidy(struct supply *supply)
     const struct context *context = supply->context;
     size_t keep = supply_keep(supply);
 
-    if (likely(supply->pool.idle <= keep && !supply->is_overgrown))
+    if (likely(pool_idle(&supply->pool) <= keep && !supply->is_overgrown))
         return;
 
     struct device *device = supply->device;

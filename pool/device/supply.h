@@ -12,6 +12,12 @@ struct supply *supply_for_pinned(struct context *context, unsigned flags);
 /* Its context has ended, and the driver has taken the chunks back. */
 void supply_abandon(struct supply *supply);
 
+/* Where a context's synchronous calls are served. */
+static inline struct supply *supply_for_context(struct context *context)
+{
+    return context->device->range ? &context->device->async : &context->supply;
+}
+
 /* The rest are called on a visit, and unlock. */
 
 /* Adds a chunk, and cuts a live piece for a request of `size` from it. `stream` is the caller's

@@ -58,6 +58,7 @@ enum whereabouts devices_locate(uintptr_t address, struct placement *placement)
 
         *placement = (struct placement){
             extent->address, extent->size, block_id(SLOT_OF(device->ordinal), allocation->serial),
+            allocation->context && device->range ? allocation->context->facts.handle : NULL,
             extent->kind == MEMORY_ASYNC ? device->mempool.handle : NULL};
         lock_release(&device->lock);
     }
@@ -118,7 +119,7 @@ struct device_usage devices_usage(CUdevice ordinal)
     usage.direct = device->direct;
     list_for_each (struct supply, supply, &device->supplies, link) {
         usage.used += supply->pool.used;
-        usage.reserved += supply->pool.buddy.reserved;
+        usage.reserved += pool_reserved(&supply->pool);
         usage.largest_pooled = size_max(usage.largest_pooled, supply->policy.largest_pooled);
     }
     lock_release(&device->lock);
@@ -134,7 +135,7 @@ static const char *check_device(const struct device *device)
 
         if (fault)
             return fault;
-        reserved += supply->pool.buddy.reserved;
+        reserved += pool_reserved(&supply->pool);
     }
     if (device->charged < reserved + device->direct)
         return "a device holds more than it has been charged";

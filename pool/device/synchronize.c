@@ -37,7 +37,7 @@ static bool settle_on(struct device *device, const struct wait *wait, settler *s
 
     lock_acquire(&device->lock);
     bool is_resident = settle(device, wait);
-    if (device->async.pool.idle) {
+    if (pool_idle(&device->async.pool)) {
         mempool_learn(device);
         supply_tidy(&device->async);
     }
@@ -119,7 +119,7 @@ CUresult devices_synchronize_context(CUcontext context, const struct call *call)
 /* An event doesn't say which frees it follows, so the streams are asked, if much is at stake. */
 static bool settle_finished(struct device *device, const struct wait *wait)
 {
-    if (device->async.pool.idle > supply_keep(&device->async)) {
+    if (pool_idle(&device->async.pool) > supply_keep(&device->async)) {
         struct relaxation relaxation = visit_begin(device);
 
         streams_catch_up(device, NULL, ONLY_ASK);

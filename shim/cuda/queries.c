@@ -37,7 +37,8 @@ static bool depends_on_block(CUpointer_attribute attribute)
     return attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR ||
            attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE ||
            attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID ||
-           attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE;
+           attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE ||
+           (attribute == CU_POINTER_ATTRIBUTE_CONTEXT && process_options()->backing == BACKING_VMM);
 }
 
 static void correct(void *value, CUpointer_attribute attribute, const struct placement *placement)
@@ -48,6 +49,8 @@ static void correct(void *value, CUpointer_attribute attribute, const struct pla
         *(size_t *)value = placement->size;
     if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID)
         *(unsigned long long *)value = placement->id;
+    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT && placement->context)
+        *(CUcontext *)value = placement->context;
     if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE && placement->mempool)
         *(CUmemoryPool *)value = placement->mempool;
 }

@@ -117,6 +117,7 @@ static _Noreturn void become_test(const struct test *test, const char *library, 
     }
     setenv("TEST_SCRATCH", scratch, 1);
     setenv("TMPDIR", scratch, 1);
+    apply_settings(getenv("TEST_SETTINGS"), scratch);
     apply_settings(test->environment, scratch);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     alarm(TIMEOUT_SECONDS);

@@ -76,6 +76,9 @@ MODE(programs_with_no_pool, ROOMY "GPUPOOL_POOL=none", 0)
 MODE(programs_with_every_pool, ROOMY "GPUPOOL_POOL=all", 0)
 MODE(programs_that_keep_nothing, ROOMY "GPUPOOL_KEEP=0", 0)
 MODE(programs_under_a_limit, LIMITED, .limit = LIMIT, .is_tight = true)
+MODE(programs_in_a_range, ROOMY "GPUPOOL_BACKING=vmm GPUPOOL_KEEP=0", 0)
+MODE(programs_in_a_range_under_a_limit, LIMITED " GPUPOOL_BACKING=vmm", .limit = LIMIT,
+     .is_tight = true)
 MODE(programs_with_all_at_once,
      SMALL_DEVICE "GPUPOOL_INITIAL=128M GPUPOOL_FREE=deferred GPUPOOL_POOL=all GPUPOOL_KEEP=0",
      .is_tight = true, .has_arena = true)

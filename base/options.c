@@ -199,3 +199,20 @@ size_t limit_bytes(struct limit limit, size_t total)
 {
     return limit.share > 0 ? (size_t)(limit.share * (double)total) : limit.bytes;
 }
+
+bool library_is_listed(const char *name, const char *list)
+{
+    char item[NAME_MAX + 1];
+
+    while (text_next_item(&list, item, sizeof(item)))
+        if (item[0] && strstr(name, basename(item)))
+            return true;
+    return false;
+}
+
+bool library_is_bypassed(const char *name)
+{
+    /* These two register whole allocations with network cards and other processes. */
+    return library_is_listed(name, "libnccl,libnvshmem") ||
+           library_is_listed(name, process_options()->bypass);
+}

@@ -108,4 +108,10 @@ const struct options *process_options(void);
 /* The cap in bytes on a memory of `total` bytes. */
 size_t limit_bytes(struct limit limit, size_t total);
 
+/* Whether a library's file name holds that of any item of a comma-separated list. */
+bool library_is_listed(const char *name, const char *list);
+
+/* Whether the device allocations of the library with this file name go to the driver. */
+bool library_is_bypassed(const char *name);
+
 #endif

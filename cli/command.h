@@ -38,7 +38,7 @@ struct command {
 
 extern const struct command command_run, command_env, command_dump, command_export, command_report,
     command_top, command_doctor;
-extern const struct command command_save, command_replay;
+extern const struct command command_save, command_replay, command_tune;
 
 /* Reads the words after the command's name, and reorders them. Exits after --help or a mistake. */
 struct arguments arguments_parse(const struct command *command, char **words);

@@ -1,48 +1,28 @@
 /* gpupool env */
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/options.h"
 #include "cli/command.h"
 #include "cli/preload.h"
 #include "cli/tensors.h"
+#include "cli/words.h"
 
 enum {
     FLAG_TENSORS
 };
-
-#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:_"
-
-static void print_export(const char *name)
-{
-    const char *value = getenv(name);
-
-    if (!value)
-        return;
-
-    const char *quote = value[strspn(value, PLAIN_CHARACTERS)] ? "'" : "";
-    printf("export %s=%s", name, quote);
-    for (; *value; value++) {
-        if (*value == '\'')
-            fputs("'\\'", stdout);
-        putchar(*value);
-    }
-    puts(quote);
-}
 
 static int env(const struct arguments *arguments)
 {
     if (!preload_library())
         return EXIT_FAILURE;
 
-    print_export("LD_PRELOAD");
+    print_export("LD_PRELOAD", getenv("LD_PRELOAD"));
     for (const struct option_entry *entry = option_table; entry->name; entry++)
-        print_export(entry->name);
+        print_export(entry->name, getenv(entry->name));
     if (arguments->flags[FLAG_TENSORS]) {
         tensors_route();
         for (const char *const *name = tensor_variables; *name; name++)
-            print_export(*name);
+            print_export(*name, getenv(*name));
     }
     return EXIT_SUCCESS;
 }

@@ -10,9 +10,9 @@
 #include "cli/doctor/doctor.h"
 #include "cli/words.h"
 
-static const struct command *const commands[] = {&command_run,  &command_env,    &command_report,
-                                                 &command_top,  &command_dump,   &command_export,
-                                                 &command_save, &command_replay, &command_doctor};
+static const struct command *const commands[] = {
+    &command_run,    &command_env,  &command_report, &command_top,  &command_dump,
+    &command_export, &command_save, &command_replay, &command_tune, &command_doctor};
 
 void say(const char *format, ...)
 {

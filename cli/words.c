@@ -147,3 +147,20 @@ char *make_printable(char *text)
     }
     return text;
 }
+
+#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:_"
+
+void print_export(const char *name, const char *value)
+{
+    if (!value)
+        return;
+
+    const char *quote = value[strspn(value, PLAIN_CHARACTERS)] ? "'" : "";
+    printf("export %s=%s", name, quote);
+    for (; *value; value++) {
+        if (*value == '\'')
+            fputs("'\\'", stdout);
+        putchar(*value);
+    }
+    puts(quote);
+}

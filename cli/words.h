@@ -31,4 +31,7 @@ struct phrase phrase_for_count(uint64_t count, const char *noun);
 /* Turns control characters, and bytes that aren't UTF-8, into '?'. Returns `text`. */
 char *make_printable(char *text);
 
+/* Prints a shell's line that exports the variable, unless `value` is NULL. */
+void print_export(const char *name, const char *value);
+
 #endif

@@ -1,5 +1,7 @@
 /* The model's memory. An allocation of half a page or more takes whole pages; smaller ones, and all
  * that are stream-ordered, pack perfectly. The default pool keeps nothing that is idle. */
+#include <stdlib.h>
+
 #include "base/map.h"
 #include "cli/replay/model.h"
 #include "trace/read/array.h"
@@ -14,10 +16,16 @@ struct queued_free {
     size_t size;
 };
 
+/* What cuMemCreate makes. It lasts while its handle or any mapping does. */
+struct pages {
+    size_t size;
+    unsigned holders;
+};
+
 static struct {
     size_t total, used, queued; /* the last two never overlap */
     uintptr_t next_address;
-    struct map sizes; /* by address */
+    struct map sizes, mappings; /* by address */
     struct queued_free *frees;
     size_t free_count;
 } memory;
@@ -162,6 +170,89 @@ static CUresult trim_pool(CUmemoryPool pool, size_t keep)
     return CUDA_SUCCESS;
 }
 
+static CUresult get_attribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    (void)device;
+    *value = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+    return CUDA_SUCCESS;
+}
+
+static CUresult get_granularity(size_t *granularity, const CUmemAllocationProp *properties,
+                                CUmemAllocationGranularity_flags choice)
+{
+    (void)properties, (void)choice;
+    *granularity = MODEL_PAGE;
+    return CUDA_SUCCESS;
+}
+
+static CUresult reserve_range(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
+                              unsigned long long flags)
+{
+    (void)hint, (void)flags;
+    memory.next_address = align_up(memory.next_address, size_max(alignment, MODEL_PAGE));
+    *address = new_address(size);
+    return CUDA_SUCCESS;
+}
+
+static CUresult create_pages(CUmemGenericAllocationHandle *handle, size_t size,
+                             const CUmemAllocationProp *properties, unsigned long long flags)
+{
+    CUresult result = take(size);
+
+    (void)properties, (void)flags;
+    if (result == CUDA_SUCCESS) {
+        struct pages *pages = array_new(1, sizeof(*pages));
+
+        *pages = (struct pages){size, .holders = 1};
+        *handle = (uintptr_t)pages;
+    }
+    return result;
+}
+
+static CUresult release_pages(CUmemGenericAllocationHandle handle)
+{
+    struct pages *pages = (struct pages *)handle;
+
+    if (--pages->holders == 0) {
+        give_back(pages->size);
+        free(pages);
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult map_pages(CUdeviceptr address, size_t size, size_t offset,
+                          CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+    struct map_entry *mapping = or_exit(map_claim(&memory.mappings, address));
+    struct pages *pages = (struct pages *)handle;
+
+    if (mapping->value || size != pages->size || offset || flags)
+        abort();
+    mapping->value = pages;
+    pages->holders++;
+    return CUDA_SUCCESS;
+}
+
+static CUresult unmap_pages(CUdeviceptr address, size_t size)
+{
+    for (uintptr_t end = address + size; address < end;) {
+        struct pages *pages = map_remove(&memory.mappings, address);
+
+        if (!pages || pages->size > end - address)
+            abort();
+        address += pages->size;
+        (void)release_pages((uintptr_t)pages);
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *changes,
+                           size_t count)
+{
+    (void)address, (void)size, (void)changes, (void)count;
+    return CUDA_SUCCESS;
+}
+
 void model_add_memory(struct driver *driver, size_t total)
 {
     memory.total = align_down(total, MODEL_PAGE);
@@ -177,4 +268,13 @@ void model_add_memory(struct driver *driver, size_t total)
     driver->cuMemGetInfo_v2 = get_info;
     driver->cuMemPoolGetAttribute = get_pool_attribute;
     driver->cuMemPoolTrimTo = trim_pool;
+
+    driver->cuDeviceGetAttribute = get_attribute;
+    driver->cuMemAddressReserve = reserve_range;
+    driver->cuMemCreate = create_pages;
+    driver->cuMemGetAllocationGranularity = get_granularity;
+    driver->cuMemMap = map_pages;
+    driver->cuMemRelease = release_pages;
+    driver->cuMemSetAccess = set_access;
+    driver->cuMemUnmap = unmap_pages;
 }

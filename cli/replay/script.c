@@ -27,27 +27,39 @@ static bool is_poolable(enum trace_kind kind)
     return kind == TRACE_KIND_SYNC || kind == TRACE_KIND_ASYNC || kind == TRACE_KIND_HOST;
 }
 
+/* The file name of the library that made the call, through CUDA's runtime or not; or NULL. */
 static const char *library_of(const struct recording *recording, uint32_t site)
 {
-    const struct file_site *frame = recording_site(recording, site);
+    for (const struct file_site *frame = recording_site(recording, site);
+         frame && frame->type == SITE_NATIVE; frame = recording_site(recording, frame->caller)) {
+        const char *name = basename(recording_text(recording, frame->file));
 
-    return frame && frame->type == SITE_NATIVE ? basename(recording_text(recording, frame->file))
-                                               : "";
+        if (!text_starts_with(name, "libcudart"))
+            return *name ? name : NULL;
+    }
+    return NULL;
 }
 
-/* Where nothing was pooled, as in another tool's log, being forwarded says nothing of a block. */
+/* A call gets the role that the library would give its caller under the present settings. */
 static enum origin_role role_of(const struct writer *writer, const struct event *event)
 {
+    const struct script *script = &writer->script;
     bool was_forwarded = event->source == TRACE_FORWARDED;
 
     if (!is_poolable(event->kind))
         return ORIGIN_BYPASSED;
-    if (event->kind == TRACE_KIND_HOST || writer->script.recording->is_imported)
+    if (event->kind == TRACE_KIND_HOST || script->recording->is_imported)
         return ORIGIN_ORDINARY;
-    if (event->kind == TRACE_KIND_SYNC && (was_forwarded || writer->script.has_segments) &&
-        text_starts_with(library_of(writer->script.recording, event->site), "libc10_cuda"))
-        return ORIGIN_CACHE;
-    return was_forwarded && writer->was_pooling ? ORIGIN_BYPASSED : ORIGIN_ORDINARY;
+
+    /* With no caller to go by, a block that a working pool passed over is passed over again. */
+    const char *library = library_of(script->recording, event->site);
+    if (library ? library_is_bypassed(library) : was_forwarded && writer->was_pooling)
+        return ORIGIN_BYPASSED;
+
+    bool is_segment = event->kind == TRACE_KIND_SYNC && library &&
+                      text_starts_with(library, "libc10_cuda") &&
+                      (script->has_segments || (was_forwarded && writer->was_pooling));
+    return is_segment ? ORIGIN_CACHE : ORIGIN_ORDINARY;
 }
 
 static uint32_t number_stream(struct writer *writer, const struct file_stream *stream)
@@ -106,6 +118,7 @@ static void write_step(const struct step *step, void *context)
 
     struct operation operation =
         event->type == EVENT_FREE ? free_for(writer, step->number) : allocation_for(writer, step);
+    writer->script.peak_live_bytes = size_max(writer->script.peak_live_bytes, step->live_bytes);
     operation.time = event->time;
     operation.stream = stream_of(writer, event, operation.role);
     array_append(writer->script.operations, writer->script.count, operation);

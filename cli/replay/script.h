@@ -32,6 +32,7 @@ struct script {
     struct operation *operations;
     size_t count, count_with_frees;
 
+    uint64_t peak_live_bytes;
     uint32_t slots, streams;
     bool has_segments; /* most of its memory is a framework's cache */
 };

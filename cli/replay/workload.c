@@ -90,8 +90,8 @@ static void add_script(struct workload *workload, struct script script)
     workload->lost_events += lane->lost_events;
     if (lane->lost_events)
         add_warning(workload,
-                    string_new("%s: the ring had lost %s, so this covers only the end of the run, "
-                               "which had a peak of %s live; GPUPOOL_TRACE_SIZE=full keeps all",
+                    string_new("%s: the ring had lost %s, so this covers only the end of a run "
+                               "whose peak was %s live; GPUPOOL_TRACE_SIZE=full keeps them all",
                                script.trace, phrase_for_count(lane->lost_events, "event").text,
                                size_format(lane->totals.peak_live_bytes).text));
     if (script.has_segments)

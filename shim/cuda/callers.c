@@ -25,16 +25,6 @@ const char *loaded_transport;
 /* Newest first. Records are never freed, so neither readers nor writers need a lock. */
 static struct library *libraries;
 
-static bool is_named_in(const char *name, const char *list)
-{
-    char item[NAME_MAX + 1];
-
-    while (text_next_item(&list, item, sizeof(item)))
-        if (item[0] && strstr(name, basename(item)))
-            return true;
-    return false;
-}
-
 static bool is_pytorch_caching(void)
 {
     const char *off = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
@@ -44,8 +34,7 @@ static bool is_pytorch_caching(void)
 
 static enum origin_role role_of(const char *name)
 {
-    /* These two register whole allocations with network cards and other processes. */
-    if (is_named_in(name, "libnccl,libnvshmem") || is_named_in(name, process_options()->bypass))
+    if (library_is_bypassed(name))
         return ORIGIN_BYPASSED;
     return text_starts_with(name, "libc10_cuda") && is_pytorch_caching() ? ORIGIN_CACHE
                                                                          : ORIGIN_ORDINARY;
@@ -102,9 +91,10 @@ static struct library *add_library(uintptr_t address)
 
 static const char *transport_in(const char *name)
 {
-    if (is_named_in(name, "libuct_cuda,libucm_cuda"))
+    if (library_is_listed(name, "libuct_cuda,libucm_cuda"))
         return "UCX";
-    return is_named_in(name, "mca_common_cuda,mca_accelerator_cuda,mca_btl_smcuda,libmpi_gtl_cuda")
+    return library_is_listed(name,
+                             "mca_common_cuda,mca_accelerator_cuda,mca_btl_smcuda,libmpi_gtl_cuda")
                ? "MPI"
                : NULL;
 }

@@ -1,0 +1,257 @@
+#include "cli/tune/search.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/progress.h"
+#include "cli/replay/model.h"
+#include "trace/read/array.h"
+
+/* The recommendation may spend this much more than the least memory (one part in so many) to make
+ * fewer driver calls. */
+#define TOLERATED_EXCESS 100
+
+/* A search for a size gives up at this many times the peak of live bytes. */
+#define FARTHEST_SEARCH 16
+
+const char *const knob_variables[KNOBS] = {
+    [KNOB_FRACTION] = "GPUPOOL_FRACTION",
+    [KNOB_INITIAL] = "GPUPOOL_INITIAL",
+    [KNOB_REALLOCATE] = "GPUPOOL_REALLOCATE",
+    [KNOB_BACKING] = "GPUPOOL_BACKING",
+};
+
+/* Chunk sizes to try, in hundredths of the peak of live bytes. */
+static const unsigned first_chunks[] = {0, 50, 75, 90, 100, 102, 105, 110, 125, 150};
+static const unsigned later_chunks[] = {0, 1, 3, 10, 25};
+
+static const char *const fractions[] = {"0.01", "0.02", "0.05", "0.1", "0.25", "0.5", "0.75", "1"};
+static const char *const backings[] = {"chunks", "vmm"};
+
+struct search {
+    const struct workload *workload;
+    size_t peak_live; /* the highest of any one device */
+    struct trial *trials;
+    size_t count;
+    struct progress progress;
+    size_t done; /* in the progress line's units */
+};
+
+static void set_text(struct trial *trial, enum knob knob, const char *text)
+{
+    snprintf(trial->settings[knob].text, sizeof(trial->settings[knob].text), "%s", text);
+}
+
+static void set_size(struct trial *trial, enum knob knob, size_t size)
+{
+    snprintf(trial->settings[knob].text, sizeof(trial->settings[knob].text), size ? "%zuM" : "",
+             align_up(size, MODEL_PAGE) / MIB);
+}
+
+/* Fills in the trial's figures. `limit` is 0 for the one that the command was given. */
+static void run(struct search *search, struct trial *trial, size_t limit)
+{
+    const struct workload *workload = search->workload;
+    struct conditions conditions = workload->conditions;
+    struct option_complaint complaint;
+
+    conditions.stops_at_failure = true;
+    if (limit)
+        conditions.options.device.limit = (struct limit){limit, 0};
+    trial->fits = true;
+    for (int knob = 0; knob < KNOBS; knob++)
+        trial->fits &= options_set(&conditions.options, knob_variables[knob],
+                                   trial->settings[knob].text, &complaint);
+
+    trial->peak_reserved_bytes = trial->driver_calls = 0;
+    for (size_t i = 0; i < workload->script_count && trial->fits; i++) {
+        progress_show(&search->progress, search->done);
+
+        struct outcome *outcome = play(&workload->scripts[i], &conditions);
+        trial->fits = !outcome->failures;
+        trial->peak_reserved_bytes += outcome->peak_reserved_bytes;
+        trial->driver_calls += outcome->driver_calls;
+        free(outcome);
+    }
+}
+
+typedef bool size_test(struct search *search, struct trial trial, size_t size);
+
+/* Returns whole pages that pass while one less doesn't, or 0. None below the peak of live bytes
+ * can. Packing isn't monotonic, so there may be several: the steps start small to find a low one.
+ */
+static size_t smallest_passing(struct search *search, const struct trial *trial, size_test *passes)
+{
+    size_t high = size_max(align_up(search->peak_live, MODEL_PAGE), MODEL_PAGE);
+    size_t low = high - MODEL_PAGE, step = align_up(high / 256, MODEL_PAGE);
+    size_t farthest = size_min(size_max(size_product(high, FARTHEST_SEARCH), GIB), SIZE_LARGEST);
+
+    for (; !passes(search, *trial, high); step *= 2) {
+        if (high > farthest)
+            return 0;
+        low = high;
+        high += step;
+    }
+    while (high - low > MODEL_PAGE) {
+        size_t middle = align_down(low + (high - low) / 2, MODEL_PAGE);
+
+        *(passes(search, *trial, middle) ? &high : &low) = middle;
+    }
+    return high;
+}
+
+static bool fits_under(struct search *search, struct trial trial, size_t limit)
+{
+    run(search, &trial, limit);
+    return trial.fits;
+}
+
+static bool fits_in_one_chunk(struct search *search, struct trial trial, size_t size)
+{
+    set_size(&trial, KNOB_INITIAL, size);
+    return fits_under(search, trial, size);
+}
+
+static bool have_same_settings(const struct trial *a, const struct trial *b)
+{
+    for (int knob = 0; knob < KNOBS; knob++)
+        if (strcmp(a->settings[knob].text, b->settings[knob].text) != 0)
+            return false;
+    return true;
+}
+
+/* Of trials with equal figures the earliest wins, so the simplest settings come first. */
+static void propose(struct search *search, struct trial trial)
+{
+    if (!trial.settings[KNOB_BACKING].text[0])
+        set_text(&trial, KNOB_BACKING, backings[0]);
+    for (size_t i = 0; i < search->count; i++) {
+        if (have_same_settings(&search->trials[i], &trial)) {
+            search->trials[i].is_current |= trial.is_current;
+            return;
+        }
+    }
+    array_append(search->trials, search->count, trial);
+}
+
+static void propose_sizes(struct search *search, size_t initial, size_t reallocate)
+{
+    struct trial trial = {0};
+
+    set_size(&trial, KNOB_INITIAL, initial);
+    set_size(&trial, KNOB_REALLOCATE, reallocate);
+    propose(search, trial);
+}
+
+static void propose_all(struct search *search)
+{
+    struct trial current = {.is_current = true};
+    size_t hundredth = (search->peak_live + 99) / 100;
+
+    for (size_t i = 0; i < COUNT_OF(backings); i++) {
+        struct trial plain = {.is_plain = true};
+
+        set_text(&plain, KNOB_BACKING, backings[i]);
+        propose(search, plain);
+    }
+    for (int knob = 0; knob < KNOBS; knob++)
+        set_text(&current, knob, getenv(knob_variables[knob]) ?: "");
+    propose(search, current);
+
+    propose_sizes(search, smallest_passing(search, &(struct trial){0}, fits_in_one_chunk), 0);
+    for (size_t later = 0; later < COUNT_OF(later_chunks); later++)
+        for (size_t first = 0; first < COUNT_OF(first_chunks); first++)
+            propose_sizes(search, hundredth * first_chunks[first], hundredth * later_chunks[later]);
+
+    if (search->workload->conditions.memory == MEMORY_UNBOUNDED)
+        return;
+    for (size_t i = 0; i < COUNT_OF(fractions); i++) {
+        struct trial share = {0};
+
+        set_text(&share, KNOB_FRACTION, fractions[i]);
+        propose(search, share);
+    }
+}
+
+static bool is_beaten(const struct search *search, const struct trial *trial)
+{
+    for (const struct trial *rival = search->trials; rival < search->trials + search->count;
+         rival++) {
+        int memory = order_of(rival->peak_reserved_bytes, trial->peak_reserved_bytes);
+        int calls = order_of(rival->driver_calls, trial->driver_calls);
+
+        if (rival->fits && memory <= 0 && calls <= 0 && (memory || calls || rival < trial))
+            return true;
+    }
+    return false;
+}
+
+static int compare_trials(const void *first, const void *second)
+{
+    const struct trial *a = first, *b = second;
+
+    return order_of(a->peak_reserved_bytes, b->peak_reserved_bytes)
+               ?: order_of(a->driver_calls, b->driver_calls) ?: b->is_best - a->is_best;
+}
+
+static struct tuning shortlist(const struct search *search)
+{
+    struct tuning tuning = {.tried = search->count};
+
+    for (size_t i = 0; i < search->count; i++) {
+        struct trial trial = search->trials[i];
+
+        trial.is_best = !is_beaten(search, &search->trials[i]);
+        if (trial.fits && (trial.is_best || trial.is_plain || trial.is_current))
+            array_append(tuning.trials, tuning.count, trial);
+    }
+    array_sort(tuning.trials, tuning.count, sizeof(*tuning.trials), compare_trials);
+    return tuning;
+}
+
+/* Among the best, more memory means fewer calls. */
+static void choose(struct tuning *tuning)
+{
+    for (const struct trial *trial = tuning->trials; trial < tuning->trials + tuning->count;
+         trial++) {
+        uint64_t least = tuning->trials[0].peak_reserved_bytes;
+
+        if (trial->is_best && trial->peak_reserved_bytes <= least + least / TOLERATED_EXCESS)
+            tuning->recommended = trial;
+        if (trial->smallest_limit &&
+            (!tuning->tightest || trial->smallest_limit < tuning->tightest->smallest_limit))
+            tuning->tightest = trial;
+    }
+}
+
+static void begin_stage(struct search *search, const char *what, size_t steps)
+{
+    progress_end(&search->progress);
+    search->progress = progress_start(what, steps);
+    search->done = 0;
+}
+
+struct tuning tune_workload(const struct workload *workload)
+{
+    struct search search = {workload, .progress = progress_start("sizing one chunk", 1)};
+
+    for (size_t i = 0; i < workload->script_count; i++)
+        search.peak_live = size_max(search.peak_live, workload->scripts[i].peak_live_bytes);
+    search.peak_live = size_min(search.peak_live, MEMORY_UNBOUNDED);
+    propose_all(&search);
+
+    begin_stage(&search, "trying settings", search.count);
+    for (; search.done < search.count; search.done++)
+        run(&search, &search.trials[search.done], 0);
+
+    struct tuning tuning = shortlist(&search);
+    begin_stage(&search, "finding limits", tuning.count);
+    for (; search.done < tuning.count; search.done++)
+        tuning.trials[search.done].smallest_limit =
+            smallest_passing(&search, &tuning.trials[search.done], fits_under);
+    progress_end(&search.progress);
+
+    choose(&tuning);
+    free(search.trials);
+    return tuning;
+}

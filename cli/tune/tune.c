@@ -1,0 +1,160 @@
+/* gpupool tune */
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/tune/search.h"
+#include "cli/words.h"
+
+/* The search leaves these as they were given, but its figures depend on them. */
+static const char *const fixed_variables[] = {"GPUPOOL_LIMIT", "GPUPOOL_KEEP", "GPUPOOL_POOL",
+                                              "GPUPOOL_FREE", "GPUPOOL_BYPASS"};
+
+static uint64_t peak_live_bytes(const struct workload *workload)
+{
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < workload->script_count; i++)
+        bytes += workload->scripts[i].peak_live_bytes;
+    return bytes;
+}
+
+static void add_trial(struct json *json, const char *key, const struct trial *trial)
+{
+    if (!trial) {
+        json_text(json, key, NULL);
+        return;
+    }
+    json_open(json, key, '{');
+    json_open(json, "variables", '{');
+    for (int knob = 0; knob < KNOBS; knob++)
+        if (trial->settings[knob].text[0])
+            json_text(json, knob_variables[knob], trial->settings[knob].text);
+    for (size_t i = 0; i < COUNT_OF(fixed_variables); i++)
+        if (*(getenv(fixed_variables[i]) ?: ""))
+            json_text(json, fixed_variables[i], getenv(fixed_variables[i]));
+    json_close(json, '}');
+    json_number(json, "peak_reserved_bytes", trial->peak_reserved_bytes);
+    json_number(json, "driver_calls", trial->driver_calls);
+    json_number_or_null(json, "smallest_limit_bytes", trial->smallest_limit, trial->smallest_limit);
+    json_bool(json, "best", trial->is_best);
+    json_bool(json, "current", trial->is_current);
+    json_close(json, '}');
+}
+
+static void print_json(const struct workload *workload, const struct tuning *tuning)
+{
+    struct json json = {0};
+
+    json_open(&json, NULL, '{');
+    json_number(&json, "peak_live_bytes", peak_live_bytes(workload));
+    json_number(&json, "tried", tuning->tried);
+    add_trial(&json, "recommended", tuning->recommended);
+    add_trial(&json, "tightest", tuning->tightest);
+    json_open(&json, "trials", '[');
+    for (size_t i = 0; i < tuning->count; i++)
+        add_trial(&json, NULL, &tuning->trials[i]);
+    json_close(&json, ']');
+    workload_describe(workload, &json);
+    json_close(&json, '}');
+}
+
+static void print_flags(const struct trial *trial)
+{
+    for (int knob = 0; knob < KNOBS; knob++) {
+        if (!trial->settings[knob].text[0])
+            continue;
+        fputs(" --", stdout);
+        for (const char *at = knob_variables[knob] + strlen(OPTION_PREFIX); *at; at++)
+            putchar(tolower(*at));
+        printf(" %s", trial->settings[knob].text);
+    }
+}
+
+static void print_table(const struct tuning *tuning, uint64_t peak_live)
+{
+    printf("  %13s  %9s  %12s  %14s  Settings\n", "Peak reserved", "Over live", "Driver calls",
+           "Smallest limit");
+    for (const struct trial *trial = tuning->trials; trial < tuning->trials + tuning->count;
+         trial++) {
+        char limit[32] = "-";
+
+        if (trial->smallest_limit)
+            snprintf(limit, sizeof(limit), "%zuM", trial->smallest_limit / MIB);
+        printf("%c %13s  %9.3f  %12s  %14s ", trial == tuning->recommended ? '*' : ' ',
+               size_format(trial->peak_reserved_bytes).text,
+               (double)trial->peak_reserved_bytes / (double)peak_live,
+               phrase_for_number(trial->driver_calls).text, limit);
+        print_flags(trial);
+        puts(trial->is_current ? "  (current)" : "");
+    }
+}
+
+static void print_exports(const struct trial *trial)
+{
+    for (int knob = 0; knob < KNOBS; knob++) {
+        if (trial->settings[knob].text[0])
+            print_export(knob_variables[knob], trial->settings[knob].text);
+        else if (getenv(knob_variables[knob]))
+            printf("unset %s\n", knob_variables[knob]);
+    }
+    for (size_t i = 0; i < COUNT_OF(fixed_variables); i++)
+        print_export(fixed_variables[i], getenv(fixed_variables[i]));
+}
+
+static void print_text(const struct workload *workload, const struct tuning *tuning)
+{
+    const struct trial *chosen = tuning->recommended;
+
+    printf("At most %s is live. Of %s, these trade memory for driver calls best:\n\n",
+           size_format(peak_live_bytes(workload)).text,
+           phrase_for_count(tuning->tried, "setting").text);
+    print_table(tuning, peak_live_bytes(workload));
+    if (tuning->tightest) {
+        printf("\nThe smallest limit that fits: --limit %zuM",
+               tuning->tightest->smallest_limit / MIB);
+        print_flags(tuning->tightest);
+        putchar('\n');
+    }
+    printf("\nFor a peak of %s (%s bytes) and %s:\n\n",
+           size_format(chosen->peak_reserved_bytes).text,
+           phrase_for_number(chosen->peak_reserved_bytes).text,
+           phrase_for_count(chosen->driver_calls, "driver call").text);
+    print_exports(chosen);
+}
+
+static int tune(const struct arguments *arguments)
+{
+    struct workload workload;
+    struct tuning tuning = {0};
+
+    workload_open(&workload, arguments);
+    if (peak_live_bytes(&workload))
+        tuning = tune_workload(&workload);
+
+    if (arguments->flags[FLAG_JSON])
+        print_json(&workload, &tuning);
+    else if (tuning.count)
+        print_text(&workload, &tuning);
+    if (!tuning.tried)
+        say("there is nothing to tune");
+    else if (!tuning.count)
+        say("none of %s fits in this much memory, with %s live at the peak; gpupool replay names "
+            "the first request that fails",
+            phrase_for_count(tuning.tried, "setting").text,
+            size_format(peak_live_bytes(&workload)).text);
+    free(tuning.trials);
+
+    int status = workload_close(&workload);
+    return tuning.count ? status : EXIT_FAILURE;
+}
+
+const struct command command_tune = {
+    .name = "tune",
+    .usage = WORKLOAD_USAGE,
+    .purpose = "Search for the settings that suit a trace, and print the variables to export",
+    .run = tune,
+    .operands = OPERANDS_TRACES,
+    .takes_settings = true,
+    .flags = WORKLOAD_FLAGS,
+};

@@ -135,6 +135,13 @@ def test_the_smallest_limit_fits_and_a_page_less_does_not(build, tmp_path):
     assert not subject.replay("--limit", f"{limit - PAGE}B").fits
 
 
+def test_a_replay_that_warns_gives_no_figure(build, tmp_path):
+    lines = [*unparse(together(MIB)), "1,00:00:00.000000,allocate failure,0x0,512,0x0\n"]
+    (tmp_path / "refused.csv").write_text("".join(lines))
+    with pytest.raises(SystemExit, match="was refused"):
+        Subject(build / "gpupool", tmp_path / "refused.csv").replay()
+
+
 def test_a_table_measures_the_default_settings(run, root, build, tmp_path):
     (tmp_path / "one.csv").write_text("".join(unparse(together(300 * MIB + 1))))
     bench = root / "tests/bench/device"

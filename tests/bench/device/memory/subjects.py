@@ -42,7 +42,11 @@ class Subject:
         """Under the default settings but for `flags`, whatever the environment says."""
         variables = {k: v for k, v in os.environ.items() if not k.startswith("GPUPOOL_")}
         command = [str(self.gpupool), "replay", "--json", *flags, str(self.path)]
-        device = json.loads(subprocess.check_output(command, env=variables))["device"]
+        done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+        # After a warning, the figures may not be those of the settings that were asked for.
+        if done.returncode or done.stderr:
+            raise SystemExit(f"{' '.join(command)} gave no figure to trust:\n{done.stderr.strip()}")
+        device = json.loads(done.stdout)["device"]
         fits = device["failures"] == 0
         if fits and device["peak_live_bytes"] != self.live:
             raise SystemExit(

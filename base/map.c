@@ -6,11 +6,20 @@
 
 #define FIRST_CAPACITY 256
 
+/* A collision costs a mispredicted branch, so a map stays sparse until it would crowd the cache. */
+#define LARGEST_SPARSE 4096
+
+static size_t most_keys(size_t capacity)
+{
+    return capacity / (capacity < LARGEST_SPARSE ? 16 : 3);
+}
+
 SLOW_PATH static bool grow(struct map *map)
 {
     struct map grown = {.capacity = map->capacity ? 2 * map->capacity : FIRST_CAPACITY,
                         .count = map->count};
 
+    grown.most = most_keys(grown.capacity);
     grown.entries = meta_map(grown.capacity * sizeof(struct map_entry));
     if (!grown.entries)
         return false;
@@ -28,7 +37,7 @@ struct map_entry *map_claim(struct map *map, uintptr_t key)
     assert(key);
 
     /* A map that can't grow only gets slower, until its last vacancy, which ends every probe. */
-    if (unlikely(3 * map->count >= map->capacity) && !grow(map) && map->count + 1 >= map->capacity)
+    if (unlikely(map->count >= map->most) && !grow(map) && map->count + 1 >= map->capacity)
         return NULL;
 
     struct map_entry *entry = map_probe(map, key);

@@ -14,8 +14,8 @@ struct map_entry {
 
 struct map {
     struct map_entry *entries;
-    size_t capacity; /* 0 or a power of two */
-    size_t count;
+    size_t capacity;    /* 0 or a power of two */
+    size_t count, most; /* it grows beyond that many keys */
 };
 
 /* Spreads keys that differ only in a few middle bits, as addresses do, over all the low bits. */

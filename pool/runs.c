@@ -20,16 +20,26 @@ void timeline_note_wait(struct timeline *timeline, const struct timeline *waiter
     }
 }
 
-bool piece_is_ready(const struct piece *piece, const struct timeline *taker)
+/* The newest ticket of `timeline` that `taker` is known to be ordered after, or 0. */
+static inline uint64_t ready_until(const struct timeline *timeline, const struct timeline *taker)
 {
-    const struct timeline *timeline = piece->timeline;
-
-    if (!timeline || timeline == taker)
-        return true;
-    return taker && timeline->waiter_id == taker->id && piece->ticket <= timeline->waited;
+    if (timeline == taker)
+        return UINT64_MAX;
+    return taker && timeline->waiter_id == taker->id ? timeline->waited : 0;
 }
 
-static bool may_join(const struct search *search, const struct block *block)
+bool piece_is_ready(const struct piece *piece, const struct timeline *taker)
+{
+    return !piece->timeline || piece->ticket <= ready_until(piece->timeline, taker);
+}
+
+/* Pieces of `timeline` that are newer than this can be no part of a run. */
+static inline uint64_t usable_until(const struct search *search, const struct timeline *timeline)
+{
+    return search->may_have_obstacle ? UINT64_MAX : ready_until(timeline, search->taker);
+}
+
+static inline bool may_join(const struct search *search, const struct block *block)
 {
     if (!block_is_free(block))
         return false;
@@ -72,8 +82,10 @@ static struct run run_around(const struct search *search, struct block *seed)
 /* Oldest first: those are the likeliest to have settled unnoticed. */
 static struct run run_from_timeline(struct search *search, const struct timeline *timeline)
 {
+    uint64_t newest = usable_until(search, timeline);
+
     list_for_each (struct piece, piece, &timeline->pending, queue) {
-        if (!search->seeds_left)
+        if (!search->seeds_left || piece->ticket > newest)
             break;
         search->seeds_left--;
         if (piece->block.bins != &timeline->bins[search->shelf])
@@ -92,12 +104,20 @@ static struct run best_single_block(const struct search *search, const struct po
     struct run best = {0};
 
     list_for_each (struct timeline, timeline, &pool->timelines, link) {
-        struct block *fit = bins_best_fit(&timeline->bins[search->shelf], search->size);
-        struct run run = fit ? run_around(search, fit) : (struct run){0};
+        const struct bins *bins = &timeline->bins[search->shelf];
 
+        if (!usable_until(search, timeline) || bins->bytes < search->size)
+            continue;
+
+        struct block *fit = bins_best_fit(bins, search->size);
+        bool is_better = fit && (!best.first || fit->size < best.first->block.size);
+        if (!is_better && !(fit && piece_is_ready(piece_of(fit), search->taker)))
+            continue;
+
+        struct run run = run_around(search, fit);
         if (run.first && !run.obstacle)
             return run;
-        if (run.first && (!best.first || fit->size < best.first->block.size))
+        if (run.first && is_better)
             best = run;
     }
     return best;
@@ -121,9 +141,12 @@ struct run run_for_request(struct pool *pool, const struct timeline *taker, size
     search.seeds_left = size_max(search.seeds_left, MOST_SEEDS);
     if (!run.first)
         run = best_single_block(&search, pool);
-    list_for_each (struct timeline, timeline, &pool->timelines, link)
-        if (!run.first && (timeline != taker || may_have_obstacle))
+    list_for_each (struct timeline, timeline, &pool->timelines, link) {
+        if (run.first)
+            break;
+        if (may_have_obstacle || (timeline != taker && ready_until(timeline, taker)))
             run = run_from_timeline(&search, timeline);
+    }
     return run;
 }
 

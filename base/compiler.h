@@ -13,6 +13,14 @@
 #define FAST_PATH static inline __attribute__((always_inline))
 #define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
 
+/* Keeps the compiler from working an address out again at each use. */
+#define computed_once(pointer)        \
+    ({                                \
+        __auto_type once = (pointer); \
+        __asm__("" : "+r"(once));     \
+        once;                         \
+    })
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 

@@ -6,7 +6,7 @@
 
 /* Where a size belongs: its bin, and the turns that lead to it there, from the top bit down. */
 struct route {
-    unsigned bin;
+    size_t bin;
     uint64_t turns;
 };
 
@@ -14,9 +14,12 @@ static inline struct route route_of(size_t size)
 {
     assert(size >= BINS_SMALLEST && size < BINS_BEYOND);
 
-    unsigned zeroes = (unsigned)__builtin_clzl(size), row = 63 - BINS_COLUMN_BITS - zeroes;
-    return (struct route){.bin = row * COLUMNS + ((unsigned)(size >> row) & (COLUMNS - 1)),
-                          .turns = size << (zeroes + 1 + BINS_COLUMN_BITS)};
+    /* One rotation leaves the column at the bottom, under the size's top bit, and the turns on top.
+     */
+    unsigned row = (63 ^ (unsigned)__builtin_clzl(size)) - BINS_COLUMN_BITS;
+    uint64_t rotated = size >> row | size << (-row & 63);
+    return (struct route){.bin = (size_t)row * COLUMNS + (rotated & (COLUMNS - 1)),
+                          .turns = rotated};
 }
 
 static inline unsigned take_turn(struct route *route)
@@ -58,6 +61,7 @@ void bins_insert(struct bins *bins, struct block *block)
 {
     assert(!block->bins && block->size >= BINS_SMALLEST && block->size < BINS_BEYOND);
 
+    bins = computed_once(bins);
     if (bins->newest)
         add_to_trie(bins, bins->newest);
     bins->newest = block;
@@ -145,9 +149,10 @@ static inline struct block *best_fit_in_bin(struct block *node, struct route rou
     return smallest_below(just_larger, best);
 }
 
-static inline struct block *next_occupied_root(const struct bins *bins, unsigned bin)
+static inline struct block *next_occupied_root(const struct bins *bins, size_t bin)
 {
-    unsigned row = bin / COLUMNS, columns = bins->columns[row] & (~1U << (bin % COLUMNS));
+    size_t row = bin / COLUMNS;
+    unsigned columns = bins->columns[row] & (~1U << (bin % COLUMNS));
 
     if (!columns) {
         uint64_t rows = bins->rows & (~UINT64_C(1) << row);
@@ -162,6 +167,8 @@ static inline struct block *next_occupied_root(const struct bins *bins, unsigned
 
 struct block *bins_best_fit(const struct bins *bins, size_t size)
 {
+    bins = computed_once(bins);
+
     struct block *newest = bins->newest && bins->newest->size >= size ? bins->newest : NULL;
 
     if (!bins->rows || (newest && newest->size == size) || unlikely(size >= BINS_BEYOND))

@@ -214,7 +214,11 @@ void lane_free(struct lane *lane, struct occasion occasion, const struct trace_b
     occasion.site = entry ? entry->site : 0;
     struct file_event event = record(lane, &occasion, block_event(EVENT_FREE, block));
     if (entry) {
-        ring_stream_record(&lane->ring, entry->stream)->live_bytes -= entry->size;
+        struct file_stream *owner = likely(entry->stream == occasion.stream->index)
+                                        ? occasion.stream->record
+                                        : ring_stream_record(&lane->ring, entry->stream);
+
+        owner->live_bytes -= entry->size;
         end_entry(lane, entry, tag, event.time);
     }
 

@@ -47,9 +47,15 @@ __attribute__((constructor)) static void note_start_directory(void)
     errno = saved_errno;
 }
 
+/* Wraps round on a core whose clock is behind, to a time at which no lane is clear. */
+FAST_PATH uint64_t elapsed_ticks(void)
+{
+    return arch_ticks() - store.start_ticks;
+}
+
 FAST_PATH uint64_t now(void)
 {
-    int64_t elapsed = (int64_t)(arch_ticks() - store.start_ticks);
+    int64_t elapsed = (int64_t)elapsed_ticks();
 
     return likely(elapsed > 0) ? (uint64_t)elapsed : 1;
 }
@@ -145,49 +151,39 @@ void trace_stream_close(int lane, struct trace_stream *stream)
 }
 
 __attribute__((noinline)) static uint32_t allocate_slowly(int lane, struct trace_stream *stream,
-                                                          const struct trace_block *block,
-                                                          uint32_t site)
+                                                          struct trace_block block, uint32_t site)
 {
-    return is_ready(lane) ? lane_allocate(&lanes[lane], occasion(stream, site), block) : NO_TAG;
+    return is_ready(lane) ? lane_allocate(&lanes[lane], occasion(stream, site), &block) : NO_TAG;
 }
 
 __attribute__((noinline)) static void free_slowly(int lane, struct trace_stream *stream,
-                                                  const struct trace_block *block, uint32_t tag)
+                                                  struct trace_block block, uint32_t tag)
 {
     if (is_ready(lane))
-        lane_free(&lanes[lane], occasion(stream, 0), block, tag);
-}
-
-/* Keeps the compiler from working the address out again at each use. */
-FAST_PATH struct lane *lane_at(int lane)
-{
-    struct lane *address = &lanes[lane];
-
-    __asm__("" : "+r"(address));
-    return address;
+        lane_free(&lanes[lane], occasion(stream, 0), &block, tag);
 }
 
 __attribute__((flatten)) uint32_t trace_allocate(int lane, struct trace_stream *stream,
                                                  const struct trace_block *block, uint32_t site)
 {
-    struct occasion call = {now(), stream, site, thread_number, false};
-    struct lane *own = lane_at(lane);
+    struct occasion call = {elapsed_ticks(), stream, site, thread_number, false};
+    struct lane *own = computed_once(&lanes[lane]);
 
     if (likely(call.thread && lane_is_clear(own, &call) && own->spare != NO_TAG))
         return lane_allocate(own, call, block);
-    return allocate_slowly(lane, stream, block, site);
+    return allocate_slowly(lane, stream, *block, site);
 }
 
 __attribute__((flatten)) void trace_free(int lane, struct trace_stream *stream,
                                          const struct trace_block *block, uint32_t tag)
 {
-    struct occasion call = {now(), stream, 0, thread_number, false};
-    struct lane *own = lane_at(lane);
+    struct occasion call = {elapsed_ticks(), stream, 0, thread_number, false};
+    struct lane *own = computed_once(&lanes[lane]);
 
     if (likely(call.thread && lane_is_clear(own, &call)))
         lane_free(own, call, block, tag);
     else
-        free_slowly(lane, stream, block, tag);
+        free_slowly(lane, stream, *block, tag);
 }
 
 void trace_grow(int lane, uintptr_t address, size_t size)

@@ -75,10 +75,10 @@ bool table_add(struct table *table, struct store *store, uint32_t count, uint32_
 
 static inline void *table_at(const struct table *table, uint32_t index, size_t record_size)
 {
-    uint32_t biased = index + (1U << TABLE_FIRST_SHIFT);
-    int top = 31 - __builtin_clz(biased);
+    size_t biased = (size_t)index + (1U << TABLE_FIRST_SHIFT);
+    size_t top = 63 ^ (size_t)__builtin_clzl(biased);
 
-    return table->segments[top - TABLE_FIRST_SHIFT] + (biased ^ (1U << top)) * record_size;
+    return table->segments[top - TABLE_FIRST_SHIFT] + (biased ^ ((size_t)1 << top)) * record_size;
 }
 
 #endif

@@ -126,6 +126,7 @@ struct device {
     uint64_t ticket; /* the newest; may be read without the lock */
     uint64_t serial;
     struct map allocations, streams, contexts;
+    struct stream *last_stream; /* that was found in `streams`; may be stale, or NULL */
     struct map handles; /* allocations whose address is not that of memory which they hold */
     struct map mapped;  /* virtual memory that is mapped, by its record's address */
     struct depot allocation_records;

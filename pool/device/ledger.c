@@ -11,11 +11,13 @@ static inline void *label_of(const struct stream *stream)
     return stream ? stream->label : NULL;
 }
 
-static inline struct map *map_for(struct device *device, enum memory_kind kind)
+static inline struct map *map_for(struct device *device, const struct extent *extent)
 {
-    bool is_handle = kind == MEMORY_GRAPH || kind == MEMORY_ARRAY || kind == MEMORY_VIRTUAL;
+    enum memory_kind kind = extent->kind;
+    bool is_handle = unlikely(extent->source != SOURCE_POOLED) &&
+                     (kind == MEMORY_GRAPH || kind == MEMORY_ARRAY || kind == MEMORY_VIRTUAL);
 
-    return unlikely(is_handle) ? &device->handles : &device->allocations;
+    return is_handle ? &device->handles : &device->allocations;
 }
 
 static inline bool is_charged_alone(const struct extent *extent)
@@ -53,7 +55,7 @@ void ledger_strike_out(struct device *device, struct allocation *allocation, str
 
 void ledger_remove(struct device *device, struct allocation *allocation, struct stream *stream)
 {
-    map_remove(map_for(device, allocation->extent.kind), allocation->extent.address);
+    map_remove(map_for(device, &allocation->extent), allocation->extent.address);
     ledger_strike_out(device, allocation, stream);
 }
 
@@ -69,7 +71,8 @@ SLOW_PATH static void evict(struct device *device, struct allocation *allocation
 struct allocation *ledger_add(struct device *device, const struct request *request,
                               enum memory_source source, struct stream *stream)
 {
-    struct map *map = map_for(device, request->kind);
+    const struct extent extent = {request->address, request->size, request->kind, source};
+    struct map *map = map_for(device, &extent);
     struct map_entry *entry = map_claim(map, request->address);
 
     if (unlikely(!entry))
@@ -84,7 +87,7 @@ struct allocation *ledger_add(struct device *device, const struct request *reque
     }
 
     /* Field by field: for a whole record, compilers emit a string instruction that costs 10 ns. */
-    allocation->extent = (struct extent){request->address, request->size, request->kind, source};
+    allocation->extent = extent;
     allocation->piece = NULL;
     allocation->context = NULL;
     allocation->library = request->origin.library;
@@ -95,7 +98,7 @@ struct allocation *ledger_add(struct device *device, const struct request *reque
     allocation->stream = NULL;
     allocation->serial = device->serial + 1;
     store_relaxed(&device->serial, allocation->serial);
-    count(device, &allocation->extent, request->size);
+    count(device, &extent, extent.size);
     allocation->tag = devices.observer->allocate(device->ordinal, label_of(stream),
                                                  &allocation->extent, request->origin.site);
     return allocation;

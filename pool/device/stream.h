@@ -39,7 +39,10 @@ FAST_PATH struct stream *stream_find(struct device *device, const struct stream_
         return context ? map_get(&context->default_streams, name->key) : NULL;
     }
 
-    struct stream *stream = map_get(&device->streams, name->key);
+    /* A record that has been retired has no handle. */
+    struct stream *stream = device->last_stream;
+    if (!stream || stream->handle != name->handle)
+        stream = device->last_stream = map_get(&device->streams, name->key);
     return stream && likely(!stream->context->is_ending) ? stream : NULL;
 }
 

@@ -5,10 +5,10 @@ SPEED := tests/bench/device/speed
 RMM := $(BUILD)/rmm
 
 .PHONY: bench-device rmm-peer
-bench-device: all sim $(BUILD)/bench/replay $(BUILD)/bench/freeze rmm-peer
+bench-device: all sim workloads $(BUILD)/bench/replay $(BUILD)/bench/freeze rmm-peer
 	-@command -v valgrind >/dev/null || scripts/system-packages.sh valgrind
 	@python3 -B -u $(SPEED)/speed.py $(BUILD) $(wildcard $(TRACES:%=%/*.csv)) \
-	    $$(ls $(BUILD)/workloads/*.csv 2>/dev/null) $(ONLY:%=--only %)
+	    $(WORKLOAD_LOGS) $(ONLY:%=--only %)
 
 $(BUILD)/bench/replay $(BUILD)/bench/freeze: $(BUILD)/bench/%: $(BUILD)/debug/$(SPEED)/%.o \
     $(BUILD)/sim/libcuda.so.1 $(BUILD)/sim/libcudart.so.13

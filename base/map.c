@@ -7,11 +7,11 @@
 #define FIRST_CAPACITY 256
 
 /* A collision costs a mispredicted branch, so a map stays sparse until it would crowd the cache. */
-#define LARGEST_SPARSE 4096
+#define LARGEST_SPARSE 2048
 
 static size_t most_keys(size_t capacity)
 {
-    return capacity / (capacity < LARGEST_SPARSE ? 16 : 3);
+    return capacity / (capacity < LARGEST_SPARSE ? 8 : 3);
 }
 
 SLOW_PATH static bool grow(struct map *map)

@@ -40,10 +40,13 @@ static void close_stream(int device, void *stream)
     trace_stream_close(lane_of(device), stream);
 }
 
+/* Field by field: one wide load of fields that were just stored would wait for every earlier store.
+ */
 static inline struct trace_block block_of(const struct extent *extent)
 {
-    return (struct trace_block){extent->address, extent->size, (enum trace_kind)extent->kind,
-                                (enum trace_source)extent->source};
+    return (struct trace_block){load_relaxed(&extent->address), load_relaxed(&extent->size),
+                                (enum trace_kind)load_relaxed(&extent->kind),
+                                (enum trace_source)load_relaxed(&extent->source)};
 }
 
 __attribute__((flatten)) static uint32_t

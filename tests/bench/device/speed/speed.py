@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -94,7 +94,7 @@ def judge(what: str, figure: float, target: float) -> None:
     print(f"{what}: {figure:.3g} (target: at most {target:g}; {verdict})")
 
 
-def compare_times(build: Path, scripts: Iterable[Script], scratch: Path) -> None:
+def compare_times(build: Path, logs: list[Path], scratch: Path) -> None:
     rmm = build / "bench/rmm.so"
     peers = [str(rmm)] if rmm.exists() else []
     ratios, modelled_ratios = [], []
@@ -103,7 +103,7 @@ def compare_times(build: Path, scripts: Iterable[Script], scratch: Path) -> None
     print("async to RMM. Modelled: with the driver's published costs added, from counts of calls.")
     titles = [*ROUTES, "modelled"] + ["RMM", "modelled", "ratio", "modelled"] * len(peers)
     print(f"{'':30}{'streams':>8}" + "".join(f"{title:>9}" for title in titles))
-    for script in scripts:
+    for script in chain(map(from_log, logs), [pairs()]):
         players = race(build, script, [*ROUTES, *peers], scratch)
         ours, theirs = players[0], players[-1]
         cells = [f"{player.time:.0f}" for player in players[: len(ROUTES)]]
@@ -114,9 +114,10 @@ def compare_times(build: Path, scripts: Iterable[Script], scratch: Path) -> None
             cells += [f"{theirs.time:.0f}", f"{theirs.modelled:.0f}"]
             cells += [f"{ratios[-1]:.2f}", f"{modelled_ratios[-1]:.2f}"]
         print(f"{script.name:30}{script.streams:8}" + "".join(f"{cell:>9}" for cell in cells))
-    if peers:
-        judge("Time over RMM's, geometric mean", geometric_mean(ratios), 0.5)
-        judge("Time over RMM's, worst", max(ratios), 1)
+    if peers and logs:
+        del ratios[-1], modelled_ratios[-1]  # The targets are for traces, and not for the pairs.
+        judge("Time over RMM's, geometric mean of the traces", geometric_mean(ratios), 0.5)
+        judge("Time over RMM's, worst trace", max(ratios), 1)
         judge("Modelled time over RMM's, geometric mean", geometric_mean(modelled_ratios), 0.2)
 
 
@@ -183,8 +184,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.only in (None, "time"):
-            scripts = map(from_log, arguments.logs) if arguments.logs else [pairs()]
-            compare_times(build, scripts, Path(scratch))
+            compare_times(build, arguments.logs, Path(scratch))
         if arguments.only in (None, "growth"):
             compare_growth(build, Path(scratch))
         if arguments.only in (None, "locks"):

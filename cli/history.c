@@ -270,7 +270,7 @@ struct remains history_tell(struct recording *recording, const struct recorded_l
 
     if (lane->lost_events)
         tell_elders(&history);
-    for_each_event(&history, "writing events", tell_event, NULL);
+    for_each_event(&history, "reading events", tell_event, NULL);
     if (lane->lost_events && !recording->damage.text[0])
         settle(&history);
 

@@ -47,6 +47,9 @@ static inline void model_queue_work(uint32_t stream)
     model.streams[stream].queued = model.last_queued = model.now;
 }
 
+/* Managed memory can move to the host, so it takes none of the device's. */
+uintptr_t model_allocate_managed(void);
+
 /* For the model's own files. */
 struct mark model_mark(CUstream stream);
 bool model_is_over(struct mark mark);

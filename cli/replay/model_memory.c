@@ -7,6 +7,7 @@
 #include "trace/read/array.h"
 
 #define GRANULE 512
+#define MANAGED 1 /* in place of a size, which is otherwise whole granules */
 #define FIRST_ADDRESS ((uintptr_t)1 << 40)
 #define THE_POOL ((CUmemoryPool)&memory)
 
@@ -87,15 +88,28 @@ static uintptr_t new_address(size_t size)
     return address;
 }
 
+static uintptr_t new_allocation(size_t size)
+{
+    uintptr_t address = new_address(size);
+    struct map_entry *entry = or_exit(map_claim(&memory.sizes, address));
+
+    entry->value = (void *)size;
+    return address;
+}
+
 static CUresult allocate_exactly(CUdeviceptr *address, size_t size)
 {
     CUresult result = take(size);
 
-    if (result == CUDA_SUCCESS) {
-        *address = new_address(size);
-        ((struct map_entry *)or_exit(map_claim(&memory.sizes, *address)))->value = (void *)size;
-    }
+    if (result == CUDA_SUCCESS)
+        *address = new_allocation(size);
     return result;
+}
+
+uintptr_t model_allocate_managed(void)
+{
+    model.memory_calls++;
+    return new_allocation(MANAGED);
 }
 
 static CUresult allocate(CUdeviceptr *address, size_t size)
@@ -122,6 +136,8 @@ static CUresult free_in_stream(CUdeviceptr address, CUstream stream)
 
     if (!queued.size)
         return CUDA_ERROR_INVALID_VALUE;
+    if (queued.size == MANAGED)
+        queued.size = 0;
     give_back(queued.size);
     memory.queued += queued.size;
     array_append(memory.frees, memory.free_count, queued);

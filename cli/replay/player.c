@@ -99,6 +99,7 @@ static CUresult do_nothing(const struct call *call)
     return CUDA_SUCCESS;
 }
 
+/* It is a graph's launches that allocate, so the pools never see such a block. */
 static void count_graph_block(const struct operation *operation)
 {
     struct extent extent = {0, operation->size, MEMORY_GRAPH, SOURCE_FORWARDED};
@@ -109,14 +110,34 @@ static void count_graph_block(const struct operation *operation)
         note_allocation(0, NULL, &extent, 0);
 }
 
+struct managed_call {
+    struct call call;
+    struct request *request;
+};
+
+static CUresult allocate_managed(const struct call *call)
+{
+    struct request *request = ((const struct managed_call *)call)->request;
+
+    request->address = model_allocate_managed();
+    return CUDA_SUCCESS;
+}
+
+/* Other kinds that are always forwarded behave as the plain calls of a bypassed library do. */
 static bool allocate(const struct operation *operation)
 {
     struct request request = {.kind = operation->stream ? MEMORY_ASYNC : MEMORY_SYNC,
                               .size = operation->size,
                               .stream = model_handle(operation->stream),
                               .origin = {"replay", .role = operation->role}};
-    bool is_served = devices_allocate(&request) == CUDA_SUCCESS;
+    struct managed_call managed = {{allocate_managed}, &request};
 
+    if (unlikely(operation->kind == TRACE_KIND_MANAGED)) {
+        request.kind = MEMORY_MANAGED;
+        request.call = &managed.call;
+    }
+
+    bool is_served = devices_allocate(&request) == CUDA_SUCCESS;
     addresses[operation->slot] = is_served ? request.address : 0;
     return is_served;
 }
@@ -127,7 +148,7 @@ static bool perform(const struct operation *operation)
     bool is_served = true;
 
     model.now++;
-    if (unlikely(operation->is_in_graph)) {
+    if (unlikely(operation->kind == TRACE_KIND_GRAPH)) {
         count_graph_block(operation);
     } else if (!operation->is_free) {
         is_served = allocate(operation);

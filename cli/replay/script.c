@@ -95,7 +95,7 @@ static struct operation allocation_for(struct writer *writer, const struct step 
                                           : writer->script.slots++,
                               .site = step->event.site,
                               .role = (uint8_t)role_of(writer, &step->event),
-                              .is_in_graph = step->event.kind == TRACE_KIND_GRAPH};
+                              .kind = (uint8_t)step->event.kind};
 }
 
 static struct operation free_for(struct writer *writer, uint64_t number)

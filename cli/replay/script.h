@@ -18,8 +18,8 @@ struct operation {
     uint32_t slot;       /* names the block while it is live */
     uint32_t stream, site;
     uint8_t role; /* enum origin_role */
+    uint8_t kind; /* enum trace_kind, as recorded */
     bool is_free;
-    bool is_in_graph; /* it is launches that allocate it, so the pools never see it */
     bool ends_stream;
 };
 

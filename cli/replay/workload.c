@@ -118,7 +118,7 @@ static bool add_trace(const char *name, struct recording *recording, void *conte
             (opening->wants_host ? lane == TRACE_HOST_LANE : lane < TRACE_DEVICES))
             add_script(workload,
                        script_make(name, recording, recording->lanes[lane], opening->calls));
-    array_append(workload->recordings, workload->recording_count, recording);
+    workload->recordings[workload->recording_count++] = recording;
     return true;
 }
 
@@ -130,6 +130,7 @@ void workload_open(struct workload *workload, const struct arguments *arguments)
     memset(workload, 0, sizeof(*workload));
     read_conditions(&workload->conditions, arguments->flags);
     workload->is_whole = traces_find(&workload->traces, arguments->operands);
+    workload->recordings = (struct recording **)array_new(workload->traces.count, sizeof(void *));
     workload->is_whole &= traces_visit(&workload->traces, add_trace, &opening);
     if (!workload->recording_count)
         exit(EXIT_FAILURE);

@@ -44,8 +44,9 @@ static void set_text(struct trial *trial, enum knob knob, const char *text)
 
 static void set_size(struct trial *trial, enum knob knob, size_t size)
 {
-    snprintf(trial->settings[knob].text, sizeof(trial->settings[knob].text), size ? "%zuM" : "",
-             align_up(size, MODEL_PAGE) / MIB);
+    if (size)
+        snprintf(trial->settings[knob].text, sizeof(trial->settings[knob].text), "%zuM",
+                 align_up(size, MODEL_PAGE) / MIB);
 }
 
 /* Fills in the trial's figures. `limit` is 0 for the one that the command was given. */

@@ -95,3 +95,19 @@ def report(gpupool):
 def dump(gpupool):
     """dump(trace) is the rows of `gpupool dump`, each a dictionary by column name."""
     return lambda trace: list(csv.DictReader(gpupool("dump", trace).stdout.splitlines()))
+
+
+@pytest.fixture(scope="session")
+def compile_job(root, build, tmp_path_factory):
+    """compile_job(name) builds troubled_job.c under that name, and returns its path."""
+
+    def compile_job(name):
+        program = tmp_path_factory.mktemp("job") / name
+        toolkit = subprocess.check_output([root / "scripts/find-toolkit.sh"], text=True).strip()
+        headers = f"{toolkit or build / 'cuda'}/include"
+        source = root / "tests/apps/troubled_job.c"
+        flags = ["-I", headers, "-L", build / "sim", "-lcuda"]
+        subprocess.run(["cc", "-o", program, source, *flags], check=True)
+        return program
+
+    return compile_job

@@ -17,20 +17,6 @@ SCREEN_LINES = 24
 
 
 @pytest.fixture(scope="session")
-def compile_job(root, build, tmp_path_factory):
-    def compile_job(name):
-        program = tmp_path_factory.mktemp("job") / name
-        toolkit = subprocess.check_output([root / "scripts/find-toolkit.sh"], text=True).strip()
-        headers = f"{toolkit or build / 'cuda'}/include"
-        source = root / "tests/apps/troubled_job.c"
-        flags = ["-I", headers, "-L", build / "sim", "-lcuda"]
-        subprocess.run(["cc", "-o", program, source, *flags], check=True)
-        return program
-
-    return compile_job
-
-
-@pytest.fixture(scope="session")
 def program(compile_job):
     return compile_job("job")
 

@@ -113,13 +113,22 @@ static void play(struct allocator allocator, size_t from, size_t to, size_t pass
     check(failures, "an allocation or a free");
 }
 
+/* Leaves out the time that other processes had the core. */
+static uint64_t thread_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+}
+
 /* Callgrind counts only inside this, by its name. */
 __attribute__((noinline)) static uint64_t measured_passes(struct allocator allocator, size_t passes)
 {
-    uint64_t start = clock_ns();
+    uint64_t start = thread_ns();
 
     play(allocator, script.prologue, script.steps, passes);
-    return clock_ns() - start;
+    return thread_ns() - start;
 }
 
 /* A real driver has threads, and without one the C library takes short cuts in its locks. */

@@ -12,8 +12,8 @@ from statistics import geometric_mean, median
 
 from replays import Script, churn, from_log, pairs
 
-ROUNDS = 15
-OPERATIONS_A_ROUND = 40_000
+ROUNDS = 11
+OPERATIONS_A_ROUND = 100_000
 FREEZES = 200
 ROUTES = ("async", "runtime", "sync")
 

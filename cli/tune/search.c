@@ -9,7 +9,7 @@
 
 /* The recommendation may spend this much more than the least memory (one part in so many) to make
  * fewer driver calls. */
-#define TOLERATED_EXCESS 100
+#define TOLERATED_EXCESS 50
 
 /* A search for a size gives up at this many times the peak of live bytes. */
 #define FARTHEST_SEARCH 16

@@ -5,7 +5,7 @@
 /* On-demand chunks grow with the pool, between these sizes, so that the slack in the newest one
  * stays a small share of it while the number of driver calls stays low. */
 #define SMALLEST_CHUNK (20 * MIB)
-#define LARGEST_CHUNK POOL_LARGEST_SHARED_CHUNK
+#define LARGEST_CHUNK (128 * MIB)
 #define CHUNKS_PER_POOL 32
 
 /* A mapping goes back only whole, so each free stretch of a range may strand about one. They grow
@@ -14,9 +14,6 @@
 
 /* The pool grows freely until it is this share (one part in so many) above its peak use. */
 #define TOLERATED_EXCESS 50
-
-/* A wait ties two streams together, which is not worth it to save less than this. */
-#define WORTH_A_WAIT (64 * MIB)
 
 #define AUTO_KEEP (64 * MIB)
 #define AUTO_MEMORY_NS (60 * NS_PER_SECOND)
@@ -34,15 +31,18 @@ void policy_start(struct policy *policy, size_t available)
         policy->largest_pooled = size_max(sizing_largest_pooled(policy->options, available), 1);
 }
 
+static size_t usual_chunk(const struct pool *pool)
+{
+    return size_min(size_max(pool_reserved(pool) / CHUNKS_PER_POOL, SMALLEST_CHUNK), LARGEST_CHUNK);
+}
+
 static size_t chunk_on_demand(const struct pool *pool, size_t size, size_t available)
 {
     if (size < POOL_PAGE_ALIGNED_FROM)
         return DRIVER_PAGE;
 
-    size_t length = size_max(pool_reserved(pool) / CHUNKS_PER_POOL, SMALLEST_CHUNK);
-
     /* Slack can't serve a larger request, so the less memory is left, the less of it there is. */
-    length = size_min(length, size_min(LARGEST_CHUNK, available / CHUNKS_PER_POOL));
+    size_t length = size_min(usual_chunk(pool), available / CHUNKS_PER_POOL);
 
     /* Requests come in runs of one size, which a whole multiple holds without waste. */
     return align_up(size_max(length - length % size, size), DRIVER_PAGE);
@@ -80,17 +80,13 @@ size_t policy_excess(const struct policy *policy, const struct pool *pool, size_
                        size_max(policy->peak_reserved, peak_used + peak_used / TOLERATED_EXCESS));
 }
 
-void policy_note_trade(struct policy *policy, size_t bytes)
-{
-    (void)policy, (void)bytes;
-}
-
 bool policy_prefers_waiting(const struct policy *policy, const struct pool *pool, size_t length,
                             size_t size)
 {
     if (pool->is_arena)
         return true;
-    return pool_reserved(pool) + length > WORTH_A_WAIT && policy_excess(policy, pool, length, size);
+    return pool_reserved(pool) + length > POLICY_WORTH_A_WAIT &&
+           policy_excess(policy, pool, length, size);
 }
 
 bool policy_is_probe(size_t size, size_t available)
@@ -98,8 +94,9 @@ bool policy_is_probe(size_t size, size_t available)
     return size > SMALLEST_CHUNK && size >= available / 2;
 }
 
-void policy_note_growth(struct policy *policy, const struct pool *pool)
+void policy_note_growth(struct policy *policy, struct pool *pool)
 {
+    pool->usual_chunk = usual_chunk(pool);
     policy->has_grown = true;
     policy->peak_reserved = size_max(policy->peak_reserved, pool_reserved(pool));
     policy->keeps_all |= policy->gave_back;

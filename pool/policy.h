@@ -8,6 +8,9 @@
 /* Drivers hand out memory in pages of this size, so a chunk may as well fill its last one. */
 #define DRIVER_PAGE (2 * MIB)
 
+/* A wait ties two streams together, which is not worth it in a pool smaller than this. */
+#define POLICY_WORTH_A_WAIT (64 * MIB)
+
 struct policy {
     const struct sizing_options *options;
     size_t largest_pooled; /* 0 until the pool starts */
@@ -44,9 +47,6 @@ size_t policy_smaller_chunk(size_t length, size_t size);
 size_t policy_excess(const struct policy *policy, const struct pool *pool, size_t length,
                      size_t size);
 
-/* So many bytes went back for that reason. */
-void policy_note_trade(struct policy *policy, size_t bytes);
-
 /* True if it is better to make the stream wait for another than to add that chunk. */
 bool policy_prefers_waiting(const struct policy *policy, const struct pool *pool, size_t length,
                             size_t size);
@@ -54,7 +54,7 @@ bool policy_prefers_waiting(const struct policy *policy, const struct pool *pool
 /* True if a request looks like a program measuring the device: it shouldn't stay in the pool. */
 bool policy_is_probe(size_t size, size_t available);
 
-void policy_note_growth(struct policy *policy, const struct pool *pool);
+void policy_note_growth(struct policy *policy, struct pool *pool);
 
 /* The peak that the pool has reached was an accident, and is no licence to grow to it again. */
 void policy_forget_peak(struct policy *policy);

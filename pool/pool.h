@@ -17,9 +17,6 @@
 #define POOL_PAGE (4 * KIB)
 #define POOL_PAGE_ALIGNED_FROM MIB
 
-/* On demand, a chunk larger than this was made for one request. */
-#define POOL_LARGEST_SHARED_CHUNK (128 * MIB)
-
 /* Small requests have chunks of their own, so that they can't pin large ones. */
 enum shelf {
     SHELF_LARGE,
@@ -90,6 +87,7 @@ struct pool {
     size_t idle;        /* in on-demand chunks with no live piece */
     size_t recent_used; /* the most as of pool_note_use, since pool_forget_recent_use */
     size_t earlier_used;
+    size_t usual_chunk; /* the size of one that requests share; the policy keeps it up to date */
 
     /* See pool/holes.h. Unbacked pieces are neither used nor reserved. */
     bool has_ranges;
@@ -149,14 +147,18 @@ static inline uintptr_t piece_address(const struct piece *piece, size_t size)
     return piece->block.address + (padding <= piece->block.size - size ? padding : 0);
 }
 
-/* True if a request of `size` should leave the free `block` alone: it would pin a huge idle chunk,
- * which could otherwise go back to the driver. */
+/* True if a request of `size` should leave the free `block` alone: it would pin an idle chunk that
+ * was made for a much larger request, and could otherwise go back to the driver. Several streams
+ * each strand memory of their own, so they are held to a stricter rule. */
 static inline bool pool_would_pin(const struct block *block, size_t size)
 {
     const struct pool_chunk *chunk = piece_chunk(piece_of(block));
 
-    return unlikely(!chunk->live_pieces) && !chunk->is_sized &&
-           chunk->chunk.size > size_max(POOL_LARGEST_SHARED_CHUNK, 4 * size);
+    if (likely(chunk->live_pieces) || chunk->is_sized)
+        return false;
+    if (chunk->pool->users > 1)
+        return chunk->chunk.size > size_max(chunk->pool->usual_chunk, size * 5 / 2);
+    return chunk->chunk.size > size_max(3 * chunk->pool->usual_chunk, 4 * size);
 }
 
 static inline size_t pool_reserved(const struct pool *pool)

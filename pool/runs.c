@@ -163,14 +163,16 @@ static bool may_all_join(const struct search *search, const struct chunk *chunk)
     return true;
 }
 
-struct run run_of_idle_chunk(struct pool *pool, const struct timeline *taker, unsigned choice)
+struct run run_of_idle_chunk(struct pool *pool, const struct timeline *taker, size_t wanted,
+                             unsigned choice)
 {
     struct search search = {.taker = taker, .may_have_obstacle = choice & IDLE_WITH_OBSTACLE};
     const struct chunk *best = NULL;
 
     list_for_each (struct pool_chunk, idle, &pool->idle_chunks, idle_link) {
         size_t size = idle->chunk.size;
-        bool is_better = !best || (choice & IDLE_SMALLEST ? size < best->size : size > best->size);
+        bool is_better = !best || (best->size < wanted ? size > best->size
+                                                       : size >= wanted && size < best->size);
 
         if (is_better && (!idle->is_sized || (choice & IDLE_SIZED_TOO)) &&
             may_all_join(&search, &idle->chunk))

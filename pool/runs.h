@@ -25,13 +25,14 @@ struct run run_with_block(struct block *block, const struct timeline *taker, siz
 bool piece_is_ready(const struct piece *piece, const struct timeline *taker);
 
 enum idle_choice {
-    IDLE_SMALLEST = 1,  /* rather than the largest */
-    IDLE_SIZED_TOO = 2, /* chunks that the user sized are candidates */
-    IDLE_WITH_OBSTACLE = 4,
+    IDLE_SIZED_TOO = 1, /* chunks that the user sized are candidates */
+    IDLE_WITH_OBSTACLE = 2,
 };
 
-/* A run that spans a whole chunk. `choice` is enum idle_choice, or-ed. */
-struct run run_of_idle_chunk(struct pool *pool, const struct timeline *taker, unsigned choice);
+/* A run that spans a whole chunk: the smallest of `wanted` bytes or more, or else the largest.
+ * `choice` is enum idle_choice, or-ed. */
+struct run run_of_idle_chunk(struct pool *pool, const struct timeline *taker, size_t wanted,
+                             unsigned choice);
 
 /* `waiter` has been made to wait for the fence with this ticket on `timeline`. */
 void timeline_note_wait(struct timeline *timeline, const struct timeline *waiter, uint64_t ticket);

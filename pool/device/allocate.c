@@ -41,9 +41,14 @@ static void make_way(struct job *job, size_t length)
     supply->is_overgrown = supply->context && !context_catch_up_users(supply->context, ONLY_ASK);
     if (supply->is_overgrown)
         return;
-    while (supply_release(supply, job->stream, IDLE_SMALLEST) &&
-           policy_excess(&supply->policy, &supply->pool, length, job->size))
-        continue;
+
+    bool may_wait = pool_reserved(&supply->pool) > POLICY_WORTH_A_WAIT;
+    for (size_t excess;
+         (excess = policy_excess(&supply->policy, &supply->pool, length, job->size));)
+        if (!supply_release(supply, job->stream, excess, 0) &&
+            !(may_wait && reuse_wait_for_idle_chunk(job, excess) &&
+              supply_release(supply, job->stream, excess, 0)))
+            break;
 }
 
 /* Idle pages move to where they are needed only if the peak calls for it: each move costs as much
@@ -57,10 +62,11 @@ static CUresult grow_range(struct job *job, struct chunk_plan plan)
                                   range_need(job->device, taker, job->size), job->size);
 
     if (excess && !sizing_is_set(job->device->sizing)) {
-        streams_catch_up(job->device, NULL, ONLY_ASK);
+        if (job->device->mempool.may_poll || !job->stream)
+            streams_catch_up(job->device, NULL, ONLY_ASK);
         if (reuse_ready(job))
             return CUDA_SUCCESS;
-        policy_note_trade(&supply->policy, range_release(job->device, excess));
+        range_release(job->device, excess);
     }
     while (!job->piece && !reuse_ready(job))
         TRY(range_grow(job->device, taker, job->size, least, &job->piece));

@@ -153,6 +153,7 @@ struct device {
     struct {
         size_t live, high; /* as requested */
         size_t pooled;     /* the part of `live` that is ours */
+        size_t range_high; /* of what a range has mapped */
     } async_use;
     uint64_t async_peers; /* a bit for each device that the default pool is open to */
     struct supply async;

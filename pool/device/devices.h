@@ -186,7 +186,7 @@ CUresult devices_get_mempool_attribute(CUmemoryPool pool, CUmemPool_attribute at
                                        void *value, const struct call *call);
 CUresult devices_set_mempool_attribute(CUmemoryPool pool, CUmemPool_attribute attribute,
                                        const struct call *call);
-CUresult devices_trim_mempool(CUmemoryPool pool, const struct call *call);
+CUresult devices_trim_mempool(CUmemoryPool pool, size_t keep, const struct call *call);
 CUresult devices_set_mempool_access(CUmemoryPool pool, const CUmemAccessDesc *changes, size_t count,
                                     const struct call *call);
 

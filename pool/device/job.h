@@ -35,6 +35,10 @@ CUresult forward_into_graph(struct request *request);
 bool reuse_ready(struct job *job);
 bool reuse_across_streams(struct job *job, bool prefers_waiting);
 
+/* Makes the job's stream wait for an idle chunk that is pending on others, so that it can give the
+ * chunk back in its own order. Returns false if there is none. */
+bool reuse_wait_for_idle_chunk(struct job *job, size_t wanted);
+
 /* Gives back all the idle chunks that can go. `stream` is the caller's own, or NULL. */
 void reclaim_supply(struct supply *supply, struct stream *stream, enum patience patience);
 

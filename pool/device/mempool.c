@@ -118,8 +118,10 @@ static uint64_t correct(const struct device *device, CUmemPool_attribute attribu
     case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
         return devices.options->served & SERVE_ASYNC ? device->async_use.high : bytes;
     case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
-        return bytes + in_arenas;
+        return bytes + (device->range ? pool_reserved(&device->async.pool) : in_arenas);
     default:
+        if (device->range)
+            return bytes + device->async_use.range_high;
         return is_apart ? size_max(bytes + in_arenas, device->async_use.high) : bytes;
     }
 }
@@ -150,17 +152,19 @@ CUresult devices_set_mempool_attribute(CUmemoryPool pool, CUmemPool_attribute at
     if (!is_gauge(attribute))
         devices_note_mempool_change();
 
-    struct device *device =
-        attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH ? lock_if_default(pool) : NULL;
+    struct device *device = is_gauge(attribute) ? lock_if_default(pool) : NULL;
     if (device) {
-        device->async_use.high = device->async_use.live;
+        if (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH)
+            device->async_use.high = device->async_use.live;
+        else
+            device->async_use.range_high = pool_reserved(&device->async.pool);
         lock_release(&device->lock);
     }
     return CUDA_SUCCESS;
 }
 
 /* Our idle chunks go to the driver's pool, and the program's own call says how much that keeps. */
-CUresult devices_trim_mempool(CUmemoryPool pool, const struct call *call)
+CUresult devices_trim_mempool(CUmemoryPool pool, size_t keep, const struct call *call)
 {
     struct device *device = lock_if_default(pool);
 
@@ -169,7 +173,9 @@ CUresult devices_trim_mempool(CUmemoryPool pool, const struct call *call)
 
         streams_catch_up(device, NULL, ONLY_ASK);
         list_for_each (struct supply, supply, &device->supplies, link)
-            if (!supply->context || supply->pool.is_arena)
+            if (supply->pool.has_ranges)
+                range_release(device, size_excess(pool_reserved(&supply->pool), keep));
+            else if (!supply->context || supply->pool.is_arena)
                 reclaim_supply(supply, NULL, ONLY_ASK);
         visit_end(device, relaxation);
         lock_release(&device->lock);

@@ -218,6 +218,8 @@ CUresult range_grow(struct device *device, const struct timeline *taker, size_t 
     struct block *fresh = holes_settle(claim, gap.length);
     struct run run = fresh ? run_with_block(fresh, taker, size) : (struct run){0};
     policy_note_growth(&supply->policy, &supply->pool);
+    device->async_use.range_high =
+        size_max(device->async_use.range_high, pool_reserved(&supply->pool));
     *piece = run.first ? pool_take_run(run.first, run.length) : NULL;
     return CUDA_SUCCESS;
 }

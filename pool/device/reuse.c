@@ -111,3 +111,19 @@ bool reuse_across_streams(struct job *job, bool prefers_waiting)
             return true;
     return false;
 }
+
+bool reuse_wait_for_idle_chunk(struct job *job, size_t wanted)
+{
+    if (!job->stream || job->supply->context || !job->device->mempool.may_wait)
+        return false;
+    for (int obstacles = 0; obstacles < MOST_OBSTACLES; obstacles++) {
+        struct run run =
+            run_of_idle_chunk(&job->supply->pool, taker_of(job), wanted, IDLE_WITH_OBSTACLE);
+
+        if (!run.obstacle)
+            return run.first != NULL;
+        if (!wait_for(job, run.obstacle))
+            return false;
+    }
+    return false;
+}

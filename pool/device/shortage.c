@@ -16,7 +16,7 @@ void reclaim_supply(struct supply *supply, struct stream *stream, enum patience 
         (supply->context && patience == ONLY_ASK &&
          !context_catch_up_users(supply->context, ONLY_ASK)))
         return;
-    while (supply_release(supply, stream, IDLE_SIZED_TOO))
+    while (supply_release(supply, stream, SIZE_MAX, IDLE_SIZED_TOO))
         continue;
 }
 

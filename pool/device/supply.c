@@ -137,12 +137,13 @@ CUresult supply_grow(struct supply *supply, struct stream *stream, struct chunk_
     return CUDA_SUCCESS;
 }
 
-bool supply_release(struct supply *supply, struct stream *stream, unsigned choice)
+bool supply_release(struct supply *supply, struct stream *stream, size_t wanted, unsigned choice)
 {
     struct device *device = supply->device;
     bool is_ordered = !supply->context && stream && stream->timeline.home == &supply->pool;
     struct stream *order = is_ordered ? stream : NULL;
-    struct run run = run_of_idle_chunk(&supply->pool, order ? &order->timeline : NULL, choice);
+    struct run run =
+        run_of_idle_chunk(&supply->pool, order ? &order->timeline : NULL, wanted, choice);
 
     if (!run.first || (supply->context && context_has_capturing_user(supply->context)))
         return false;
@@ -204,7 +205,7 @@ void supply_trim(struct supply *supply, size_t keep)
 
     if (supply->pool.has_ranges && pool_idle(&supply->pool) > keep)
         has_released = range_release(supply->device, pool_idle(&supply->pool) - keep) > 0;
-    while (supply->pool.idle > keep && supply_release(supply, NULL, 0))
+    while (supply->pool.idle > keep && supply_release(supply, NULL, supply->pool.idle - keep, 0))
         has_released = true;
     if (!has_released)
         return;
@@ -228,9 +229,9 @@ static void shed_excess(struct supply *supply)
 {
     supply->is_overgrown = false;
     policy_forget_peak(&supply->policy);
-    while (policy_excess(&supply->policy, &supply->pool, 0, 0) &&
-           supply_release(supply, NULL, IDLE_SMALLEST))
-        continue;
+    for (size_t excess; (excess = policy_excess(&supply->policy, &supply->pool, 0, 0));)
+        if (!supply_release(supply, NULL, excess, 0))
+            break;
 }
 
 void supply_tidy(struct supply *supply)

@@ -25,10 +25,11 @@ static inline struct supply *supply_for_context(struct context *context)
 CUresult supply_grow(struct supply *supply, struct stream *stream, struct chunk_plan plan,
                      size_t size, struct piece **piece);
 
-/* Gives back one idle chunk, and returns false if none could go. `choice` is enum idle_choice.
- * A context's chunk goes by cuMemFree, which waits for all of its users. One of the default pool
- * never waits, and may be pending on `stream`, if that is given: it must be the caller's own. */
-bool supply_release(struct supply *supply, struct stream *stream, unsigned choice);
+/* Gives back one idle chunk, and returns false if none could go. The rest is as for
+ * run_of_idle_chunk. A context's chunk goes by cuMemFree, which waits for all of its users. One of
+ * the default pool never waits, and may be pending on `stream`, if that is given: it must be the
+ * caller's own. */
+bool supply_release(struct supply *supply, struct stream *stream, size_t wanted, unsigned choice);
 
 /* Passes what the default pool got back from us on to the rest of the machine. */
 void supply_flush_default_pool(struct device *device);

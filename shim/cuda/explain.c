@@ -86,7 +86,10 @@ static void advise(struct line *line, const struct request *request,
         add(line, "the limit refused it, not the device: raise GPUPOOL_LIMIT to %zuM or more",
             align_up(needed, MIB) / MIB);
     else if (size <= idle + room && idle)
-        add(line, "enough is free, but in pieces: allocate long-lived blocks first");
+        add(line, "enough is free, but in pieces: %s",
+            process_options()->backing == BACKING_VMM
+                ? "allocate long-lived blocks first"
+                : "GPUPOOL_BACKING=vmm can put them together");
     else if (outside > NOTABLE_OUTSIDE && size <= outside + room)
         add(line,
             "%s is held by other processes, or by contexts, modules and graphs: see nvidia-smi",

@@ -83,5 +83,5 @@ EXPORT CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *cha
 
 EXPORT CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep)
 {
-    return HOOK(cuMemPoolTrimTo, (pool, keep), devices_trim_mempool(pool, CALL));
+    return HOOK(cuMemPoolTrimTo, (pool, keep), devices_trim_mempool(pool, keep, CALL));
 }

@@ -3,6 +3,7 @@
  * The scenario is a program that makes a failed call again. Only the calls made inside the pools
  * count, the program's forwarded ones among them. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,6 +21,7 @@ static const char *const modes[] = {
     "GPUPOOL_LIMIT=256M GPUPOOL_POOL=none",
     "GPUSIM_MEMORY=256M GPUPOOL_REALLOCATE=120M",
     "GPUPOOL_LIMIT=256M GPUPOOL_FREE=deferred",
+    "GPUSIM_MEMORY=256M GPUPOOL_BACKING=vmm GPUPOOL_KEEP=0",
 };
 static const CUresult errors[] = {CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_UNKNOWN};
 
@@ -161,7 +163,7 @@ static void use_other_kinds(CUstream stream)
     DO(devices_get_mempool_attribute(default_pool, attribute, &bytes,
                                      CALL(cuMemPoolGetAttribute, default_pool, attribute, &bytes)));
     verify(bytes == 0);
-    DO(devices_trim_mempool(default_pool, CALL(cuMemPoolTrimTo, default_pool, 0)));
+    DO(devices_trim_mempool(default_pool, 0, CALL(cuMemPoolTrimTo, default_pool, 0)));
 }
 
 static void use_handles(void)
@@ -196,7 +198,8 @@ static void share_with_peer(CUstream stream)
     struct block *sync = get(MEMORY_SYNC, SMALL, stream), *async = get(MEMORY_ASYNC, MIB, stream);
     CUipcMemHandle handle;
 
-    DO(devices_export(&handle, sync->address, CALL(cuIpcGetMemHandle, &handle, sync->address)));
+    if (!getenv("GPUPOOL_BACKING")) /* virtual memory has no legacy IPC */
+        DO(devices_export(&handle, sync->address, CALL(cuIpcGetMemHandle, &handle, sync->address)));
     DO(synchronize_stream(stream));
     DO(devices_retain_primary(1, &contexts[1], CALL(cuDevicePrimaryCtxRetain, &contexts[1], 1)));
     DO(devices_set_mempool_access(default_pool, &access, 1,

@@ -215,6 +215,7 @@ TEST(a_reset_gives_idle_async_memory_back)
 TEST(async_blocks_die_with_an_arenas_context_and_a_warning_says_so, ARENA, .library_only = true,
      .says = "took live cudaMallocAsync blocks with it", .lines = 1)
 {
+    needs_chunks("a range outlives contexts");
     use_device(0);
     CUdeviceptr block = new_async_block(SMALL, NULL);
 

@@ -55,6 +55,7 @@ static int export_blocks(uint64_t unused)
 
 static pid_t start_exporter(void)
 {
+    needs_chunks("virtual memory has no legacy IPC");
     ok(pipe(to_importer));
     ok(pipe(to_exporter));
     pid_t exporter = spawn(export_blocks, 0);

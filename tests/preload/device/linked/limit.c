@@ -235,6 +235,7 @@ TEST(the_message_names_the_fraction_when_a_pinned_chunk_is_the_cause,
      "GPUSIM_MEMORY=1G GPUPOOL_FRACTION=0.6", .library_only = true,
      .says = "live blocks pin. GPUPOOL_FRACTION")
 {
+    needs_chunks("a range has no chunks to pin");
     use_device(0);
     (void)SIMULATOR(gpusim_calls);
     new_block(SMALL);
@@ -269,6 +270,7 @@ TEST(a_failure_is_no_probe_for_being_a_fraction_of_what_was_free_long_ago, CAPPE
 TEST(the_limit_that_is_advised_leaves_out_idle_chunks, CAPPED " GPUPOOL_KEEP=all",
      .library_only = true, .says = "raise GPUPOOL_LIMIT to 70M or more")
 {
+    needs_chunks("a range gives the idle pages back, and succeeds");
     use_device(0);
     new_block(20 * MIB);
     ok(cuMemFree(new_block(40 * MIB)));

@@ -86,6 +86,7 @@ TEST(a_size_to_keep_is_honoured, "GPUPOOL_KEEP=500M", .library_only = true)
 {
     CUdeviceptr blocks[4];
 
+    needs_chunks("a range keeps the very size");
     use_device(0);
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
         blocks[i] = new_block(200 * MIB);

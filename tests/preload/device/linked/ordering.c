@@ -157,6 +157,7 @@ TEST(stream_zero_is_per_thread_in_ptsz_calls_and_legacy_in_others)
 {
     CUdeviceptr block;
 
+    needs_chunks("it knows where chunks place blocks");
     use_device(0);
     ok(cuMemAllocAsync_ptsz(&block, SMALL, NULL));
     struct stall held = stall(CU_STREAM_PER_THREAD);

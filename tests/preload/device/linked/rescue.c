@@ -74,6 +74,7 @@ TEST(a_call_that_no_memory_of_ours_can_help_is_made_once)
 
 TEST(a_failed_attempt_inside_the_pool_is_invisible, "GPUSIM_MEMORY=64M GPUPOOL_REALLOCATE=1G")
 {
+    needs_chunks("it counts chunks");
     const struct plugin *client = load_plugin("libplugin.so");
     void *block;
 

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -36,6 +37,14 @@ void *simulator_symbol(const char *name)
     if (!symbol)
         skip("it needs the simulator's controls");
     return symbol;
+}
+
+void needs_chunks(const char *reason)
+{
+    const char *backing = getenv("GPUPOOL_BACKING");
+
+    if (under_library() && backing && strcmp(backing, "vmm") == 0)
+        skip(reason);
 }
 
 CUcontext use_second_device(void)

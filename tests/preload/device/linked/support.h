@@ -30,6 +30,9 @@ void *driver_symbol(const char *name);
 void *simulator_symbol(const char *name);
 #define SIMULATOR(name) ((__typeof__(name) *)simulator_symbol(#name))
 
+/* The suite runs a second time under GPUPOOL_BACKING=vmm. This skips a test there. */
+void needs_chunks(const char *reason);
+
 /* As use_device, but skips the test if there is no such device. */
 CUcontext use_second_device(void);
 

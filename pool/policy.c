@@ -44,8 +44,14 @@ static size_t chunk_on_demand(const struct pool *pool, size_t size, size_t avail
     /* Slack can't serve a larger request, so the less memory is left, the less of it there is. */
     size_t length = size_min(usual_chunk(pool), available / CHUNKS_PER_POOL);
 
-    /* Requests come in runs of one size, which a whole multiple holds without waste. */
-    return align_up(size_max(length - length % size, size), DRIVER_PAGE);
+    size_t longest = size_min(usual_chunk(pool), available / 4);
+
+    /* Requests come in runs of one size, which a whole multiple holds with no waste but the rest of
+     * its last page. In a short chunk even that is too much. */
+    length = size_max(length - length % size, size);
+    while (length + size <= longest && -length % DRIVER_PAGE > length / CHUNKS_PER_POOL)
+        length += size;
+    return align_up(length, DRIVER_PAGE);
 }
 
 struct chunk_plan policy_plan(const struct policy *policy, const struct pool *pool, size_t size,

@@ -198,3 +198,12 @@ UNIT_TEST(automatic_keeping_learns_from_growing_again)
     ck_assert_uint_ge(observed.reserved, GIB);
 }
 END_TEST
+
+UNIT_TEST(chunks_that_shrink_near_the_limit_waste_little_of_their_last_page)
+{
+    start_devices("GPUPOOL_LIMIT=100M");
+    for (int i = 0; i < 39; i++)
+        allocate(2 * MIB + 256 * KIB, NULL);
+    require_no_fault(devices_check());
+}
+END_TEST

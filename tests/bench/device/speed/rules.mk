@@ -8,7 +8,8 @@ RMM := $(BUILD)/rmm
 bench-device: all sim workloads $(BUILD)/bench/replay $(BUILD)/bench/freeze rmm-peer
 	-@command -v valgrind >/dev/null || scripts/system-packages.sh valgrind
 	@python3 -B -u $(SPEED)/speed.py $(BUILD) $(wildcard $(TRACES:%=%/*.csv)) \
-	    $(WORKLOAD_LOGS) $(ONLY:%=--only %)
+	    $(WORKLOAD_LOGS) $(ONLY:%=--only %) \
+	    $(addprefix --arena ,$(wildcard $(TRACES:%=%/paddle_speedana.csv)))
 
 $(BUILD)/bench/replay $(BUILD)/bench/freeze: $(BUILD)/bench/%: $(BUILD)/debug/$(SPEED)/%.o \
     $(BUILD)/sim/libcuda.so.1 $(BUILD)/sim/libcudart.so.13

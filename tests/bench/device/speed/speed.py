@@ -15,6 +15,7 @@ from replays import Script, churn, from_log, pairs
 ROUNDS = 11
 OPERATIONS_A_ROUND = 100_000
 FREEZES = 200
+ARENA_PASSES = 5000
 ROUTES = ("async", "runtime", "sync")
 
 # Nanoseconds. The first three are from harrism/cuda_event_benchmark, on a V100. Asking a stream is
@@ -45,12 +46,12 @@ def environment(build: Path, *, preload: bool) -> dict[str, str]:
 class Player:
     """A process that has warmed up on a script, and times more passes when asked."""
 
-    def __init__(self, build: Path, allocator: str, script: Path) -> None:
+    def __init__(self, build: Path, allocator: str, script: Path, **settings: str) -> None:
         self.times: list[float] = []
         self.driver_times: list[float] = []
         self.process = subprocess.Popen(
             [build / "bench/replay", allocator, script, *DRIVER_COSTS],
-            env=environment(build, preload=allocator in ROUTES),
+            env=environment(build, preload=allocator in ROUTES) | settings,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -121,6 +122,15 @@ def compare_times(build: Path, logs: list[Path], scratch: Path) -> None:
         judge("Modelled time over RMM's, geometric mean", geometric_mean(modelled_ratios), 0.2)
 
 
+def time_in_arena(build: Path, log: Path, scratch: Path) -> None:
+    script = from_log(log)
+    script.write(scratch / "script")
+    player = Player(build, "sync", scratch / "script", GPUPOOL_FRACTION="0.5")
+    player.play(ARENA_PASSES, ARENA_PASSES * len(script.steps))
+    player.process.communicate()
+    print(f"Sync, fraction 0.5, {ARENA_PASSES} passes of {script.name}: {player.time:.0f} ns")
+
+
 def instructions_in_library(profile: Path) -> int:
     """Adds up the lines of a callgrind profile that are gpupool's own, and not calls out."""
     total, is_ours, is_call = 0, False, False
@@ -178,6 +188,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("logs", type=Path, nargs="*", help="in RMM's format")
+    parser.add_argument("--arena", type=Path, help="a log to repeat in an arena, too")
     parser.add_argument("--only", choices=["time", "growth", "locks"])
     arguments = parser.parse_args()
     build = arguments.build.resolve()
@@ -185,6 +196,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.only in (None, "time"):
             compare_times(build, arguments.logs, Path(scratch))
+        if arguments.only in (None, "time") and arguments.arena:
+            time_in_arena(build, arguments.arena, Path(scratch))
         if arguments.only in (None, "growth"):
             compare_growth(build, Path(scratch))
         if arguments.only in (None, "locks"):

@@ -35,6 +35,7 @@
 /* These are NULL on a driver that lacks them. Most are needed only for a program that has itself
  * made one of their family. */
 #define OPTIONAL_DRIVER_FUNCTIONS(X) \
+    X(cuCtxDisablePeerAccess)        \
     X(cuCtxEnablePeerAccess)         \
     X(cuCtxRecordEvent)              \
     X(cuDeviceGetDefaultMemPool)     \

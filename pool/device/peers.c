@@ -26,16 +26,19 @@ static CUresult change_locked(struct context *owner, struct context *user, const
 {
     unsigned reasons = reasons_of(owner, user);
 
-    /* Peer access doesn't extend to virtual memory. More access than was asked for harms nobody. */
-    if (is_granted && owner->device->range &&
-        !INSIST(range_share(owner->device, user->facts.ordinal)))
-        return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     if (!(reasons & ACCESS_FOR_MEMPOOL))
         TRY(UNLOCKED(owner->device, call->make(call)));
     else if (is_granted == ((reasons & ACCESS_BY_PROGRAM) != 0))
         return is_granted ? CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED
                           : CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
 
+    /* Peer access doesn't extend to virtual memory. The driver agrees first: a device on the
+     * range's list that can't reach it would make every later mapping fail. */
+    if (is_granted && owner->device->range &&
+        !INSIST(range_share(owner->device, user->facts.ordinal))) {
+        UNLOCKED(owner->device, INSIST(DRIVER(cuCtxDisablePeerAccess)(owner->facts.handle)));
+        return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+    }
     if (is_granted)
         context_add_user(owner, user, ACCESS_BY_PROGRAM);
     else if (reasons & ACCESS_FOR_MEMPOOL)

@@ -110,11 +110,15 @@ static struct range *reserve(struct device *device)
 void range_start(struct device *device)
 {
     device->range = reserve(device);
-    if (device->range)
-        device->has_arenas = false;
-    else
+    if (!device->range) {
         warn_once("device %d has no virtual memory for GPUPOOL_BACKING=vmm; using chunks",
                   device->ordinal);
+        return;
+    }
+
+    /* What the user sized must serve requests of every size, so it all goes on one shelf. */
+    device->async.pool.is_arena = device->has_arenas;
+    device->has_arenas = false;
 }
 
 static CUresult map_one(struct range *range, uintptr_t address, size_t length)

@@ -76,6 +76,30 @@ TEST(peer_access_covers_pages_from_before_and_after, VMM " " TWO_DEVICES)
     }
 }
 
+/* A GPU would refuse to open pages to a device that can't reach them, and so fail each growth. */
+TEST(a_refused_peer_gets_no_access, VMM " " TWO_DEVICES, .library_only = true)
+{
+    CUcontext owner = use_device(0);
+    CUmemLocation peer = {CU_MEM_LOCATION_TYPE_DEVICE, 1};
+    unsigned long long flags;
+
+    use_second_device();
+    SIMULATOR(gpusim_fail_named)("cuCtxEnablePeerAccess", 1, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+    refused(cuCtxEnablePeerAccess(owner, 0), PEER_ACCESS_UNSUPPORTED);
+    use_device(0);
+    ok(cuMemGetAccess(&flags, &peer, new_block(8 * MIB)));
+    expect_that(flags, ==, CU_MEM_ACCESS_FLAGS_PROT_NONE);
+}
+
+TEST(the_initial_size_serves_small_and_large_blocks, VMM " GPUPOOL_INITIAL=64M",
+     .library_only = true)
+{
+    use_device(0);
+    new_block(SMALL);
+    new_block(32 * MIB);
+    expect_that(SIMULATOR(gpusim_used_bytes)(0), ==, 64 * MIB);
+}
+
 TEST(legacy_ipc_is_refused_with_a_message, VMM, .library_only = true, .says = "use chunks",
      .lines = 1)
 {

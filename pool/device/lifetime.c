@@ -96,16 +96,19 @@ static bool prepare(const struct ending *ending, struct device *device)
 
 static void conclude(struct device *device, bool has_ended)
 {
+    bool has_lost_own = false;
+
     lock_acquire(&device->lock);
     list_for_each (struct context, context, &device->context_list, link) {
         if (context->is_ending && has_ended) {
+            has_lost_own |= !context->is_guest;
             capture_forget_context(context->facts.handle);
             context_delete(context);
         }
         context->is_ending = false;
     }
     /* A range outlives the context whose blocks it has just got back. */
-    if (has_ended && device->range)
+    if (has_lost_own && device->range)
         range_release(device, SIZE_MAX);
     lock_release(&device->lock);
     gate_open(&device->gate);
@@ -140,8 +143,13 @@ static void wait_for_work(const struct ending *ending)
     for_each_device (device) {
         lock_acquire(&device->lock);
         struct context *context = first_concerned(ending, device);
-        if (context && !context->is_ending)
-            context_catch_up(context, WAIT_FOR_IT);
+        if (context && !context->is_ending) {
+            /* The blocks that it has parked in a range stay there, where a peer may be at work. */
+            if (device->range && !list_is_empty(&context->parked.pending))
+                context_synchronize_users(context, NULL);
+            else
+                context_catch_up(context, WAIT_FOR_IT);
+        }
         lock_release(&device->lock);
     }
     stop_relaxing(relaxation);

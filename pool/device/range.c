@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "pool/device/capture.h"
 #include "pool/device/remnants.h"
 #include "pool/device/supply.h"
 #include "pool/holes.h"
@@ -301,6 +302,10 @@ size_t range_release(struct device *device, size_t bytes)
 {
     struct piece *stretches[STRETCHES_AT_ONCE];
     size_t released = 0, before, count;
+
+    /* Unmapping may synchronise, which would break a capture. */
+    if (capture_is_underway())
+        return 0;
 
     device->in_transit++;
     do {

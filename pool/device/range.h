@@ -20,8 +20,8 @@ size_t range_need(struct device *device, const struct timeline *taker, size_t si
 CUresult range_grow(struct device *device, const struct timeline *taker, size_t size, size_t least,
                     struct piece **piece);
 
-/* Unmaps about `bytes` of settled memory, from anywhere in the range. Returns how much went. On a
- * visit. */
+/* Unmaps about `bytes` of settled memory, from anywhere in the range. Returns how much went: none
+ * during a capture. On a visit. */
 size_t range_release(struct device *device, size_t bytes);
 
 /* Opens all that is mapped, now and later, to the device `peer`. */

@@ -117,3 +117,20 @@ TEST(a_driver_without_virtual_memory_gets_chunks_and_a_warning, VMM " GPUSIM_VMM
     (void)SIMULATOR(gpusim_calls);
     expect(is_pooled(new_block(SMALL)));
 }
+
+TEST(nothing_is_unmapped_during_a_capture, VMM " GPUPOOL_KEEP=0", .library_only = true)
+{
+    CUgraph graph;
+
+    use_device(0);
+    CUstream stream = new_stream();
+    CUdeviceptr block = new_async_block(8 * MIB, stream);
+
+    ok(cuStreamSynchronize(stream));
+    ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    ok(cuMemFree(block));
+    expect_that(SIMULATOR(gpusim_calls)("cuMemUnmap"), ==, 0);
+    ok(cuStreamEndCapture(stream, &graph));
+    ok(cuStreamSynchronize(stream));
+    expect_that(SIMULATOR(gpusim_used_bytes)(0), ==, 0);
+}

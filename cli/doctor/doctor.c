@@ -120,6 +120,7 @@ static void run_checks(struct examination *examination, const struct check *chec
         /* The limit's refusal is provoked, and needs no explaining. */
         setenv(OPTION_PREFIX "LIMIT", check->limit ? check->limit : "", 1);
         setenv(OPTION_PREFIX "LOG", check->limit ? "quiet" : "", 1);
+        setenv(OPTION_PREFIX "TRACE_OOM", "off", 1);
 
         struct finding finding = examine(examination, check->name);
         if (finding.outcome < OUTCOME_FAILED)
@@ -131,6 +132,7 @@ static void run_checks(struct examination *examination, const struct check *chec
     }
     unsetenv(OPTION_PREFIX "LIMIT");
     unsetenv(OPTION_PREFIX "LOG");
+    unsetenv(OPTION_PREFIX "TRACE_OOM");
 }
 
 static void print_timing(struct examination *examination, const char *condition)

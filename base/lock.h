@@ -56,6 +56,13 @@ struct gate {
 void gate_enter(struct gate *gate);
 void gate_leave(struct gate *gate);
 
+/* Waits until the gate is open, and stays outside. It may have closed again by the return. */
+static inline void gate_await_open(struct gate *gate)
+{
+    gate_enter(gate);
+    gate_leave(gate);
+}
+
 /* Waits until nobody is inside, and keeps everybody out until gate_open. */
 void gate_close(struct gate *gate);
 void gate_open(struct gate *gate);

@@ -220,7 +220,7 @@ CUresult context_synchronize_users(struct context *owner, CUcontext current)
         struct context *user = owner->users[slot];
 
         if (user && unlikely(user->is_ending)) {
-            UNLOCKED(device, (gate_enter(&device->gate), gate_leave(&device->gate), 0));
+            UNLOCKED(device, (gate_await_open(&device->gate), 0));
             continue;
         }
         if (user && unlikely(capture_involves(&user->facts)))

@@ -253,8 +253,7 @@ FAST_PATH bool device_outwait_ending(const struct context *context)
 
     struct device *device = context->device;
     lock_release(&device->lock);
-    gate_enter(&device->gate);
-    gate_leave(&device->gate);
+    gate_await_open(&device->gate);
     return true;
 }
 

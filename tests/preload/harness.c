@@ -13,6 +13,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/size.h"
+
 #define TIMEOUT_SECONDS 120
 #define SKIPPED_STATUS 77
 #define LONGEST_OUTPUT 16384
@@ -47,6 +49,24 @@ bool is_in_library(const void *address)
 const char *scratch_directory(void)
 {
     return getenv("TEST_SCRATCH");
+}
+
+size_t status_number(const char *label)
+{
+    char text[4096] = "";
+    FILE *file = fopen("/proc/self/status", "r");
+
+    expect(file && fread(text, 1, sizeof(text) - 1, file));
+    fclose(file);
+
+    const char *line = strstr(text, label);
+    expect(line);
+    return strtoul(line + strlen(label), NULL, 10);
+}
+
+size_t resident_bytes(void)
+{
+    return KIB * status_number("VmRSS:");
 }
 
 void skip(const char *reason)

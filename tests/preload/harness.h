@@ -8,6 +8,7 @@
 #define TESTS_PRELOAD_HARNESS_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 struct test {
@@ -44,6 +45,10 @@ bool is_in_library(const void *address);
 
 /* An empty directory for this run, removed afterwards. In `environment`, it is spelt `@`. */
 const char *scratch_directory(void);
+
+/* A figure from /proc/self/status, such as "Threads:". */
+size_t status_number(const char *label);
+size_t resident_bytes(void);
 
 _Noreturn void skip(const char *reason);
 _Noreturn void fail_at(const char *file, int line, const char *format, ...)

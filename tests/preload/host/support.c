@@ -1,7 +1,6 @@
 #include "tests/preload/host/support.h"
 
 #include <dlfcn.h>
-#include <stdio.h>
 #include <sys/wait.h>
 
 static char **arguments;
@@ -44,24 +43,6 @@ bool is_filled(const void *block, size_t size, int byte)
     const char *bytes = block;
 
     return !size || (*bytes == (char)byte && memcmp(bytes, bytes + 1, size - 1) == 0);
-}
-
-size_t status_number(const char *label)
-{
-    char text[4096] = "";
-    FILE *file = fopen("/proc/self/status", "r");
-
-    expect(file && fread(text, 1, sizeof(text) - 1, file));
-    fclose(file);
-
-    const char *line = strstr(text, label);
-    expect(line);
-    return strtoul(line + strlen(label), NULL, 10);
-}
-
-size_t resident_bytes(void)
-{
-    return KIB * status_number("VmRSS:");
 }
 
 pthread_t start_thread(void *(*run)(void *), void *argument)

@@ -24,10 +24,6 @@ void *opaque(void *pointer);
 char *filled(size_t size, int byte);
 bool is_filled(const void *block, size_t size, int byte);
 
-/* A figure from /proc/self/status, such as "Threads:". */
-size_t status_number(const char *label);
-size_t resident_bytes(void);
-
 pthread_t start_thread(void *(*run)(void *), void *argument);
 
 /* Fails unless this is the only thread within so many seconds. */

@@ -1,8 +1,4 @@
 /* Stream order: nobody gets a block while the work before its free can still touch it. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "tests/preload/device/linked/support.h"
 
 TEST(a_stream_reuses_its_own_block_at_once, .library_only = true)
@@ -256,16 +252,6 @@ static void allocate_and_free_on_own_stream(void *unused)
 {
     (void)unused;
     ok(cuMemFreeAsync(new_async_block(16, CU_STREAM_PER_THREAD), CU_STREAM_PER_THREAD));
-}
-
-static size_t resident_bytes(void)
-{
-    FILE *file = fopen("/proc/self/statm", "r");
-    char line[128];
-
-    expect(file && fgets(line, sizeof(line), file));
-    fclose(file);
-    return strtoul(strchr(line, ' '), NULL, 10) * 4 * KIB;
 }
 
 TEST(threads_that_come_and_go_leave_no_records_behind)

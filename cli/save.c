@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "cli/command.h"
 #include "cli/traces.h"
@@ -21,24 +20,6 @@ struct saving {
     bool has_failed;
 };
 
-static bool write_copy(const struct recording *recording, char path[PATH_MAX])
-{
-    int copy = path_claim(path);
-
-    if (copy < 0)
-        return false;
-
-    bool succeeded = snapshot_copy(recording->descriptor, copy) &&
-                     (recording->ending != ENDING_RUNNING || snapshot_mark_saved(copy)) &&
-                     fsync(copy) == 0;
-    int error = errno;
-    if (!succeeded)
-        unlink(path);
-    close(copy);
-    errno = error;
-    return succeeded;
-}
-
 static bool save_one(const char *name, struct recording *recording, void *context)
 {
     struct saving *saving = context;
@@ -51,7 +32,8 @@ static bool save_one(const char *name, struct recording *recording, void *contex
         if (*at == '/' || (*at == '.' && at == header.host))
             *at = '_';
 
-    if (path_expand(path, saving->pattern, "", &header) && write_copy(recording, path)) {
+    if (path_expand(path, saving->pattern, "", &header) &&
+        snapshot_save(recording->descriptor, path, recording->ending == ENDING_RUNNING)) {
         say("saved %s as %s", name, path);
     } else {
         say("can't write %s: %s", path, errno == ENODEV ? "not a regular file" : strerror(errno));

@@ -110,8 +110,10 @@ bool autosave_failure(struct autosave *save, struct store *store, const struct f
                       bool is_retry)
 {
     bool can_afford = save->paid_until <= clock_ns() + BURST_NS * TIME_PARTS;
+    uint64_t marks = load_relaxed(&store->header->marks);
 
-    save->is_stale |= !is_retry;
+    save->is_stale |= !is_retry || marks != save->marks;
+    save->marks = marks;
     if (!(save->is_stale && can_afford) && save->path[0] && copy_failure(save, store, totals))
         return true;
 

@@ -18,6 +18,7 @@ struct autosave {
     char path[PATH_MAX]; /* empty until there is a copy */
     struct stat status;  /* of the copy, which anybody may remove */
     uint64_t paid_until;
+    uint64_t marks;  /* how many there were at the latest failure */
     bool is_stale;   /* it has the latest failure, but not what led to it */
     bool has_failed; /* the last try at copying did */
     char draft[PATH_MAX + sizeof(AUTOSAVE_DRAFT_SUFFIX)]; /* too large for a small thread's stack */

@@ -16,9 +16,6 @@
 #define TRACE_VERSION 1
 #define TRACE_MEMFD_NAME "gpupool-trace"
 
-#define TRACE_HOST_LANE (TRACE_PINNED_LANE + 1)
-#define TRACE_LANES (TRACE_HOST_LANE + 1)
-
 /* A time is a count of ticks since the trace began. In a lane, no two events share one, and none
  * has 0. */
 
@@ -36,7 +33,9 @@ struct file_header {
     int32_t pid, rank;       /* the rank is -1 outside a distributed job */
     uint32_t is_incomplete;  /* some records other than events found no room in the file */
     uint32_t is_saved;       /* a copy, made while the process ran */
-    uint32_t unused[8];
+    uint64_t marks;          /* ever made */
+    uint32_t mark_slots;     /* mark n is in slot (n - 1) % mark_slots, until it is overwritten */
+    uint32_t unused[5];
     char host[128];
     char command[768];
 };
@@ -48,6 +47,9 @@ enum table_type {
     TABLE_PAGES,
     TABLE_SITES, /* this and the next belong to no lane */
     TABLE_TEXT,
+    TABLE_MARKS, /* nor do this and the next */
+    TABLE_KEPT_MARKS,
+    TABLE_LEVELS,
     TABLE_TYPES = 256, /* a reader skips the types below this that it doesn't know */
 };
 
@@ -183,7 +185,8 @@ struct file_lane {
     uint64_t stalls, stall_ns, longest_stall_ns;
     uint64_t failures;   /* its lowest bit picks the latest of `failure` */
     uint64_t span_shift; /* a span is 2^span_shift ticks; its lowest bit picks the `timeline` */
-    uint64_t unused[13];
+    uint64_t most_since_mark; /* the most live after any allocation since the latest mark */
+    uint64_t unused[12];
     struct file_failure failure[2];
     struct file_span timeline[2][TIMELINE_SPANS];
 };
@@ -205,6 +208,33 @@ struct file_site {
 /* A text runs on through as many records as it needs, and ends with a zero byte. */
 #define TEXT_RECORD_SIZE 16
 
+#define MARK_NAME_SIZE 104
+
+/* A step or a phase of the program, which lasts until the next. */
+struct file_mark {
+    uint64_t number; /* from 1; 0 while the record is being written */
+    uint64_t time;
+    uint16_t thread;
+    uint16_t unused[3];
+    char name[MARK_NAME_SIZE];
+};
+
+/* Why a mark outlives its slot. Its index among the kept is lane * KEPT_REASONS + reason. */
+enum kept_reason {
+    KEPT_FOR_PEAK,
+    KEPT_FOR_FAILURE,
+    KEPT_REASONS,
+};
+
+#define KEPT_MARKS ((size_t)TRACE_LANES * KEPT_REASONS)
+
+/* A lane at the mark that has the same slot and number. One that had never held a byte has none. */
+struct file_level {
+    uint64_t number;
+    uint64_t live_bytes;
+    uint64_t most_before; /* the lane's `most_since_mark`, which this mark reset */
+};
+
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "traces are little-endian");
 static_assert(sizeof(struct file_header) == 1024, "layout");
 static_assert(offsetof(struct file_header, host) == 128, "layout");
@@ -216,6 +246,8 @@ static_assert(sizeof(struct file_block) == 48, "layout");
 static_assert(offsetof(struct file_lane, failure) == 256, "layout");
 static_assert(sizeof(struct file_lane) == 10624, "layout");
 static_assert(sizeof(struct file_site) == 24, "layout");
+static_assert(sizeof(struct file_mark) == 128, "layout");
+static_assert(sizeof(struct file_level) == 24, "layout");
 
 /* The store that makes a change take effect: none before it is moved after it, or the reverse. */
 #define commit(pointer, value)                   \

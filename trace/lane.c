@@ -156,7 +156,7 @@ static void set_peak(struct lane *lane, uint64_t time)
 {
     struct file_lane *totals = lane->totals;
 
-    totals->peak_live_bytes = totals->live_bytes;
+    store_relaxed(&totals->peak_live_bytes, totals->live_bytes);
     totals->reserved_at_peak = totals->reserved_bytes;
     commit(&totals->peak_time, time);
     if (lane->held != NO_TAG) {
@@ -170,8 +170,8 @@ static void set_reserved(struct lane *lane, size_t bytes)
 {
     struct file_lane *totals = lane->totals;
 
-    totals->reserved_bytes = bytes;
-    totals->peak_reserved_bytes = size_max(totals->peak_reserved_bytes, bytes);
+    store_relaxed(&totals->reserved_bytes, bytes);
+    store_relaxed(&totals->peak_reserved_bytes, size_max(totals->peak_reserved_bytes, bytes));
     lane->span->most_reserved = size_max(lane->span->most_reserved, bytes);
 }
 
@@ -189,14 +189,20 @@ FAST_PATH uint32_t allocate(struct lane *lane, struct occasion occasion,
     stream->live_bytes += event.size;
     stream->peak_live_bytes = size_max(stream->peak_live_bytes, stream->live_bytes);
 
-    totals->allocations[block->source]++;
+    uint64_t live = totals->live_bytes + event.size;
+    store_relaxed(&totals->allocations[block->source], totals->allocations[block->source] + 1);
     totals->allocated_bytes += event.size;
-    totals->live_bytes += event.size;
+    store_relaxed(&totals->live_bytes, live);
     if (unlikely(block->source != TRACE_POOLED))
         set_reserved(lane, totals->reserved_bytes + event.size);
-    lane->span->most_live = size_max(lane->span->most_live, totals->live_bytes);
-    if (unlikely(totals->live_bytes > totals->peak_live_bytes))
-        set_peak(lane, event.time);
+    lane->span->most_live = size_max(lane->span->most_live, live);
+
+    /* A mark may zero it at any moment, and so it is never above the peak. */
+    if (unlikely(live > load_relaxed(&totals->most_since_mark))) {
+        store_relaxed(&totals->most_since_mark, live);
+        if (live > totals->peak_live_bytes)
+            set_peak(lane, event.time);
+    }
     return tag;
 }
 
@@ -224,10 +230,11 @@ void lane_free(struct lane *lane, struct occasion occasion, const struct trace_b
 
     occasion.stream->record->frees++;
     totals->frees++;
-    totals->live_bytes = size_excess(totals->live_bytes, event.size);
+    uint64_t live = size_excess(totals->live_bytes, event.size);
+    store_relaxed(&totals->live_bytes, live);
     if (unlikely(block->source != TRACE_POOLED))
         set_reserved(lane, size_excess(totals->reserved_bytes, event.size));
-    lane->span->least_live = size_min(lane->span->least_live, totals->live_bytes);
+    lane->span->least_live = size_min(lane->span->least_live, live);
 }
 
 /* A block whose free would go unseen must not look like a leak. */
@@ -315,6 +322,7 @@ void lane_fail(struct lane *lane, struct occasion occasion, const struct trace_f
         .site = occasion.site,
         .kind = failure->kind,
     };
+    store_relaxed(&lane->failure_time, occasion.time);
     commit(&totals->failures, totals->failures + 1);
 }
 

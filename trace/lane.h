@@ -5,7 +5,8 @@
  * is at most twice the largest live set, and every event costs the same.
  *
  * The user serialises all calls on a lane, and supplies the time, so that a trace from elsewhere
- * can be written the same way. */
+ * can be written the same way. The totals that trace_totals and the marks read from other threads
+ * are stored atomically. */
 #ifndef TRACE_LANE_H
 #define TRACE_LANE_H
 
@@ -22,7 +23,8 @@ struct lane {
     uint32_t held, held_first; /* dead entries that were live at the peak, and the end of them */
     struct table blocks;
     struct ring ring;
-    struct tags tags; /* of chunks and of blocks whose user keeps no tag */
+    struct tags tags;      /* of chunks and of blocks whose user keeps no tag */
+    uint64_t failure_time; /* of the latest */
 };
 
 /* When, and by whom, a call was made. A time that is not after the lane's last is moved on. */

@@ -1,6 +1,7 @@
 /* This process's trace: one store, and the lanes and sites in it.
  *
- * Locks nest in this order: the caller's own, host_lock, the sites' lock, the store's lock. Until
+ * Locks nest in this order: the caller's own, host_lock, the sites' lock, the store's lock, which
+ * the marks' lock also comes before. Until
  * the store is published only the host lane and the sites write to it, so holding their locks makes
  * it safe to move. After that, a device lane takes no lock except to grow. */
 #include "trace/recorder.h"
@@ -15,6 +16,9 @@
 #include "base/size.h"
 #include "trace/autosave.h"
 #include "trace/lane.h"
+#include "trace/marks.h"
+#include "trace/path.h"
+#include "trace/read/snapshot.h"
 #include "trace/sites.h"
 #include "trace/summary.h"
 
@@ -24,6 +28,7 @@
 static struct store store;
 static struct autosave autosave;
 static struct sites sites;
+static struct marks marks;
 static struct lane lanes[TRACE_LANES];
 static struct lane *const host = &lanes[TRACE_HOST_LANE];
 
@@ -79,7 +84,7 @@ SLOW_PATH static bool start(void)
     if (!lane_start(host, &store, TRACE_HOST_LANE))
         return false;
 
-    host->totals->peak_reserved_bytes = host_peak_reserved;
+    store_relaxed(&host->totals->peak_reserved_bytes, host_peak_reserved);
     lane_set_reserved(host, now(), host_reserved);
     store.header->exit_time = has_exited;
     return true;
@@ -102,6 +107,11 @@ SLOW_PATH static bool under_host_lock(bool (*step)(void))
     bool succeeded = step();
     lock_release(&host_lock);
     return succeeded;
+}
+
+static bool is_or_gets_published(void)
+{
+    return load_acquire(&is_published) || under_host_lock(publish);
 }
 
 FAST_PATH bool is_ready(int lane)
@@ -237,7 +247,7 @@ void trace_settle_failures(bool is_wanted)
 
 void trace_missed(size_t size)
 {
-    if (!load_acquire(&is_published) && !under_host_lock(publish))
+    if (!is_or_gets_published())
         return;
     __atomic_add_fetch(&store.header->missed_allocations, 1, __ATOMIC_RELAXED);
     __atomic_add_fetch(&store.header->missed_bytes, size, __ATOMIC_RELAXED);
@@ -302,11 +312,70 @@ __attribute__((flatten)) void trace_host_free(uintptr_t address)
 void trace_host_reserved(size_t bytes)
 {
     lock_acquire(&host_lock);
-    host_reserved = bytes;
-    host_peak_reserved = size_max(host_peak_reserved, bytes);
+    store_relaxed(&host_reserved, bytes);
+    store_relaxed(&host_peak_reserved, size_max(host_peak_reserved, bytes));
     if (host->totals)
         lane_set_reserved(host, now(), bytes);
     lock_release(&host_lock);
+}
+
+void trace_mark(const char *name)
+{
+    if (is_or_gets_published())
+        marks_add(&marks, &store, lanes, occasion(NULL, 0), name);
+}
+
+static bool save(const char *pattern, char path[PATH_MAX])
+{
+    if (!*pattern || !is_or_gets_published()) {
+        errno = *pattern ? ENOMEM : ENOENT;
+        return false;
+    }
+    if (!store_may_write_to(load_acquire(&store.header->size)))
+        return false;
+
+    int descriptor = store_recover_descriptor(&store);
+    store_calibrate(&store);
+    return descriptor >= 0 && path_expand(path, pattern, "", store.header) &&
+           snapshot_save(descriptor, path, true);
+}
+
+bool trace_save(const char *pattern, char path[PATH_MAX])
+{
+    int saved_errno = errno, cancel_state;
+
+    path[0] = '\0';
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    bool is_saved = save(pattern, path);
+    pthread_setcancelstate(cancel_state, NULL);
+    if (is_saved)
+        errno = saved_errno;
+    return is_saved;
+}
+
+struct trace_totals trace_totals(int lane)
+{
+    assert(lane >= 0 && lane < TRACE_LANES);
+
+    const struct file_lane *totals = load_acquire(&lanes[lane].totals);
+    bool is_host = lane == TRACE_HOST_LANE;
+    struct trace_totals sums = {0};
+
+    if (totals && !(is_host && trace_host_threshold() == TRACE_HOST_OFF)) {
+        sums.live = load_relaxed(&totals->live_bytes);
+        sums.peak_live = size_max(load_relaxed(&totals->peak_live_bytes), sums.live);
+        sums.reserved = load_relaxed(&totals->reserved_bytes);
+        sums.peak_reserved = load_relaxed(&totals->peak_reserved_bytes);
+        sums.failures = load_relaxed(&totals->failures);
+        for (size_t source = 0; source < TRACE_SOURCES; source++)
+            sums.allocations += load_relaxed(&totals->allocations[source]);
+    }
+    if (is_host) {
+        sums.reserved = size_max(sums.reserved, load_relaxed(&host_reserved));
+        sums.peak_reserved = size_max(sums.peak_reserved, load_relaxed(&host_peak_reserved));
+    }
+    sums.peak_reserved = size_max(sums.peak_reserved, sums.reserved);
+    return sums;
 }
 
 /* Private maps and depots may have been caught half changed, so they are dropped, not freed. */
@@ -316,6 +385,7 @@ void trace_after_fork_in_child(void)
         store_abandon(&store);
         memset(&autosave, 0, sizeof(autosave));
         memset(&sites, 0, sizeof(sites));
+        memset(&marks, 0, sizeof(marks));
         memset(lanes, 0, sizeof(lanes));
     }
     host_lock = (struct lock){0};

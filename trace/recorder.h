@@ -8,12 +8,15 @@
 #ifndef TRACE_RECORDER_H
 #define TRACE_RECORDER_H
 
+#include <limits.h>
 #include <stdbool.h>
 
 #include "base/compiler.h"
 
 #define TRACE_DEVICES 64
 #define TRACE_PINNED_LANE TRACE_DEVICES
+#define TRACE_HOST_LANE (TRACE_PINNED_LANE + 1) /* only the host functions write to it */
+#define TRACE_LANES (TRACE_HOST_LANE + 1)
 
 /* The call that a block came from. The values are part of the file format. */
 enum trace_kind {
@@ -111,6 +114,25 @@ void trace_host_free(uintptr_t address);
 
 /* The heap now holds this much of the kernel's memory. A lock of the heap may be held. */
 void trace_host_reserved(size_t bytes);
+
+/* The next three need no serialising, and no lock of ours may be held for the first two. */
+
+/* A step or a phase begins now, and lasts until the next mark. Up to 103 bytes of `name` are kept.
+ */
+void trace_mark(const char *name);
+
+/* Copies the trace as it is now to where `pattern` says, as for GPUPOOL_TRACE but from the current
+ * directory, and sets `path`. Unlike the rest, it can fail: false, with errno set and no copy. */
+bool trace_save(const char *pattern, char path[PATH_MAX]);
+
+struct trace_totals {
+    size_t live, peak_live, reserved, peak_reserved;
+    uint64_t allocations, failures;
+};
+
+/* Zeroes for a lane that has none. Takes no lock, so the figures may be a call apart. Of the host,
+ * the reserved bytes are always known, and the rest count only the blocks that are recorded. */
+struct trace_totals trace_totals(int lane);
 
 /* In a forked child, while it has one thread: lets go of the parent's trace, with all of its tags
  * and streams, whatever state other threads left it in. The child's first event starts another. */

@@ -311,7 +311,7 @@ void *store_add(struct store *store, struct file_segment shape)
     if (segment) {
         *segment = shape;
         commit(&store->header->size, store->header->size + shape.size);
-    } else if (shape.table != TABLE_PAGES) {
+    } else if (shape.table != TABLE_PAGES && shape.table != TABLE_MARKS) {
         store->header->is_incomplete = true;
         if (store->has_file)
             segment = remember(store, meta_map(shape.size), shape.size, 0);
@@ -326,6 +326,17 @@ int store_descriptor(const struct store *store)
         return store->descriptor;
     errno = EBADF;
     return -1;
+}
+
+int store_recover_descriptor(struct store *store)
+{
+    struct caller_state state = enter(store);
+    int descriptor = store->has_file && recover_descriptor(store) ? store->descriptor : -1;
+
+    leave(store, state);
+    if (descriptor < 0)
+        errno = EBADF;
+    return descriptor;
 }
 
 size_t store_offset_of(const struct store *store, const void *record)

@@ -35,11 +35,15 @@ bool store_start(struct store *store, size_t ring_size, size_t host_threshold);
 void store_publish(struct store *store, const char *pattern, const char *directory);
 
 /* Adds the segment that `shape` describes, but for its size, and returns its zeroed records; or
- * NULL. If the file can't grow, there are no more pages, and other records get private memory. */
+ * NULL. If the file can't grow, there are no more pages or marks, whose rings wrap sooner, and
+ * other records get private memory. */
 void *store_add(struct store *store, struct file_segment shape);
 
 /* For a published store that has no path: its descriptor, or -1 with errno set. Needs no lock. */
 int store_descriptor(const struct store *store);
+
+/* As store_descriptor, for any published store. Opens its path again if the program closed it. */
+int store_recover_descriptor(struct store *store);
 
 /* Where a record from store_add is in the file. Needs no lock. */
 size_t store_offset_of(const struct store *store, const void *record);

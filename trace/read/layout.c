@@ -16,6 +16,8 @@ static const size_t record_sizes[] = {
     [TABLE_LANE] = sizeof(struct file_lane),    [TABLE_STREAMS] = sizeof(struct file_stream),
     [TABLE_BLOCKS] = sizeof(struct file_block), [TABLE_PAGES] = sizeof(struct file_page),
     [TABLE_SITES] = sizeof(struct file_site),   [TABLE_TEXT] = TEXT_RECORD_SIZE,
+    [TABLE_MARKS] = sizeof(struct file_mark),   [TABLE_KEPT_MARKS] = sizeof(struct file_mark),
+    [TABLE_LEVELS] = sizeof(struct file_level),
 };
 
 void problem_note(struct problem *problem, const char *format, ...)
@@ -150,21 +152,40 @@ void layout_clear(struct layout *layout)
     *layout = (struct layout){0};
 }
 
+uint64_t layout_count(const struct layout *layout, enum table_type table, uint32_t lane)
+{
+    const struct file_extent *extents = layout->extents;
+    uint64_t count = 0;
+
+    for (size_t i = 0; i < layout->extent_count; i++)
+        if (extents[i].table == table && extents[i].lane == lane)
+            count = size_max(count, extents[i].first + extents[i].count);
+    return count;
+}
+
+void layout_read_records(const struct layout *layout, int descriptor, enum table_type table,
+                         uint32_t lane, uint64_t first, size_t count, void *records)
+{
+    size_t size = record_sizes[table];
+
+    memset(records, 0, count * size);
+    for (size_t i = 0; i < layout->extent_count; i++) {
+        const struct file_extent *extent = &layout->extents[i];
+        uint64_t from = size_max(first, extent->first);
+        uint64_t to = size_min(first + count, extent->first + extent->count);
+
+        if (extent->table == table && extent->lane == lane && from < to)
+            read_at(descriptor, (char *)records + (from - first) * size, (to - from) * size,
+                    extent->offset + (from - extent->first) * size);
+    }
+}
+
 void *layout_read_table(const struct layout *layout, int descriptor, enum table_type table,
                         uint32_t lane, size_t *count)
 {
-    const struct file_extent *extents = layout->extents;
+    *count = layout_count(layout, table, lane);
 
-    *count = 0;
-    for (size_t i = 0; i < layout->extent_count; i++)
-        if (extents[i].table == table && extents[i].lane == lane)
-            *count = size_max(*count, extents[i].first + extents[i].count);
-
-    size_t size = record_sizes[table];
-    char *records = array_new(*count + 1, size);
-    for (size_t i = 0; i < layout->extent_count; i++)
-        if (extents[i].table == table && extents[i].lane == lane)
-            read_at(descriptor, records + extents[i].first * size, extents[i].count * size,
-                    extents[i].offset);
+    void *records = array_new(*count + 1, record_sizes[table]);
+    layout_read_records(layout, descriptor, table, lane, 0, *count, records);
     return records;
 }

@@ -28,6 +28,13 @@ struct layout {
 bool layout_read(struct layout *layout, int descriptor, struct problem *problem);
 void layout_clear(struct layout *layout);
 
+/* One more than the highest index in a table. */
+uint64_t layout_count(const struct layout *layout, enum table_type table, uint32_t lane);
+
+/* Reads `count` records from index `first` on, with zeroes for any that are missing. */
+void layout_read_records(const struct layout *layout, int descriptor, enum table_type table,
+                         uint32_t lane, uint64_t first, size_t count, void *records);
+
 /* Returns a whole table, for free, with zeroes for any records that are missing and one more record
  * of zeroes after the last. */
 void *layout_read_table(const struct layout *layout, int descriptor, enum table_type table,

@@ -9,6 +9,7 @@
 #include "base/size.h"
 #include "trace/path.h"
 #include "trace/read/array.h"
+#include "trace/read/marks.h"
 #include "trace/read/snapshot.h"
 #include "trace/summary.h"
 
@@ -130,6 +131,10 @@ struct recording *recording_open(int descriptor, struct problem *refusal)
             recording->lanes[extent->lane] = read_lane(recording, extent->lane);
     }
     read_sites(recording);
+
+    struct file_mark latest;
+    if (mark_at_end(recording, &latest))
+        recording->last_time = size_max(recording->last_time, latest.time);
     return recording;
 }
 

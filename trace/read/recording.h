@@ -1,4 +1,4 @@
-/* A trace, opened for reading: everything but its events, which trace/read/events.h streams. Its
+/* A trace, opened for reading: everything but its events and its marks, which are streamed. Its
  * memory follows the live set, and not the length of the run.
  *
  * This is all that the commands know of a trace. One in another tool's format is to be written
@@ -35,7 +35,7 @@ struct recording {
     enum ending ending;
     bool is_changing;   /* its writer was at work, perhaps after its exit began */
     bool is_imported;   /* its ending is ENDING_IMPORTED */
-    uint64_t last_time; /* of the exit, or else of the last event */
+    uint64_t last_time; /* of the exit, or else of the last event or mark */
     uint64_t lost_events;
     struct recorded_lane *lanes[TRACE_LANES]; /* NULL where nothing happened */
     struct file_site *sites;

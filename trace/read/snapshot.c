@@ -8,6 +8,7 @@
 
 #include "base/meta.h"
 #include "base/size.h"
+#include "trace/path.h"
 #include "trace/read/layout.h"
 
 /* Not on the stack: the thread that runs out of memory may have little of one. */
@@ -79,4 +80,21 @@ bool snapshot_mark_saved(int copy)
 
     return write_at(copy, (const char *)&is_saved, sizeof(is_saved),
                     offsetof(struct file_header, is_saved));
+}
+
+bool snapshot_save(int from, char path[PATH_MAX], bool is_running)
+{
+    int copy = path_claim(path);
+
+    if (copy < 0)
+        return false;
+
+    bool succeeded =
+        snapshot_copy(from, copy) && (!is_running || snapshot_mark_saved(copy)) && fsync(copy) == 0;
+    int error = errno;
+    if (!succeeded)
+        unlink(path);
+    close(copy);
+    errno = error;
+    return succeeded;
 }

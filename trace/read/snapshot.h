@@ -3,6 +3,7 @@
 #ifndef TRACE_READ_SNAPSHOT_H
 #define TRACE_READ_SNAPSHOT_H
 
+#include <limits.h>
 #include <stdbool.h>
 
 /* Copies the trace `from` to the empty file `to`, where it reads as if its writer had been killed.
@@ -11,5 +12,8 @@ bool snapshot_copy(int from, int to);
 
 /* Makes the copy say that its writer was still running. */
 bool snapshot_mark_saved(int copy);
+
+/* Copies it to a new file, which path_claim makes at `path`. False, with errno set and no file. */
+bool snapshot_save(int from, char path[PATH_MAX], bool is_running);
 
 #endif

@@ -1,0 +1,22 @@
+/* The program's named marks, in a ring of their own, and each lane's live bytes at each of them.
+ *
+ * A mark carries its name and its figures with it. So it costs the same whether or not its name is
+ * new, it competes with no event for room, and what it says holds after the events round it are
+ * gone. Any thread may add one, and no lane waits for it. All zeroes is ready for use. */
+#ifndef TRACE_MARKS_H
+#define TRACE_MARKS_H
+
+#include "trace/lane.h"
+
+struct marks {
+    struct lock lock;
+    struct table ring, levels[TRACE_LANES];
+    struct file_mark *kept; /* NULL until the ring wraps */
+    uint64_t last_time, calibrated_time;
+};
+
+/* `store` is published. A time that is not after the last mark's is moved on. */
+void marks_add(struct marks *marks, struct store *store, struct lane lanes[TRACE_LANES],
+               struct occasion occasion, const char *name);
+
+#endif

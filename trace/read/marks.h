@@ -1,0 +1,35 @@
+/* The marks of a recording, read from the file as they are asked for. A mark lasts until the next,
+ * whichever thread makes it. */
+#ifndef TRACE_READ_MARKS_H
+#define TRACE_READ_MARKS_H
+
+#include "trace/read/recording.h"
+
+/* Each of these finds the mark that was in force, or returns false if there was none yet. Its name
+ * is terminated, and may hold any bytes. */
+bool mark_at_end(const struct recording *recording, struct file_mark *mark);
+bool mark_at_peak(const struct recording *recording, const struct recorded_lane *lane,
+                  struct file_mark *mark);
+bool mark_at_failure(const struct recording *recording, const struct recorded_lane *lane,
+                     struct file_mark *mark);
+
+/* How many the ring has overwritten. */
+uint64_t marks_lost(const struct recording *recording);
+
+/* A mark, and a lane's live bytes while it lasted. */
+struct stretch {
+    struct file_mark mark;
+    uint64_t end; /* the time of the next, or the recording's last */
+    bool is_last;
+    uint64_t first_live, most_live, last_live;
+};
+
+/* Starts at the oldest mark. Without a `lane`, the bytes are zero. */
+struct stretches *stretches_open(const struct recording *recording,
+                                 const struct recorded_lane *lane);
+void stretches_close(struct stretches *stretches);
+
+/* Returns false at the end. A mark that was being written, or is damaged, is skipped. */
+bool stretches_next(struct stretches *stretches, struct stretch *stretch);
+
+#endif

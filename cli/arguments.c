@@ -8,12 +8,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 
-struct flag_name {
-    char text[64];
-};
-
-/* GPUPOOL_HOST_LIMIT is --host-limit. */
-static struct flag_name flag_of(const struct option_entry *entry)
+struct flag_name flag_of(const struct option_entry *entry)
 {
     struct flag_name flag;
 
@@ -31,7 +26,7 @@ static void print_help(const struct command *command)
 {
     printf("Usage: gpupool %s %s\n\n%s.\n", command->name, command->usage, command->purpose);
     if (command->operands == OPERANDS_TRACES)
-        puts("A TRACE is a file, a directory of them, or the pid of a process under the library.");
+        puts(TRACE_OPERAND);
     for (const struct flag *flag = command->flags; flag->name; flag++)
         printf("\n  %s%s%s\n      %s.\n", flag->name, flag->value ? " " : "",
                flag->value ? flag->value : "", flag->meaning);

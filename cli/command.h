@@ -22,6 +22,9 @@ struct arguments {
     char **operands;               /* ends with NULL */
 };
 
+#define TRACE_OPERAND \
+    "A TRACE is a file, a directory of them, or the pid of a process under the library."
+
 enum operands {
     OPERANDS_NONE,
     OPERANDS_TRACES,
@@ -42,6 +45,15 @@ extern const struct command command_save, command_replay, command_tune;
 
 /* Reads the words after the command's name, and reorders them. Exits after --help or a mistake. */
 struct arguments arguments_parse(const struct command *command, char **words);
+
+struct flag_name {
+    char text[64];
+};
+
+struct option_entry;
+
+/* GPUPOOL_HOST_LIMIT is --host-limit. */
+struct flag_name flag_of(const struct option_entry *entry);
 
 /* A line on standard error, made printable. */
 void say(const char *format, ...) PRINTF_LIKE(1, 2);

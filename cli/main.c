@@ -8,7 +8,9 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/doctor/doctor.h"
+#include "cli/manual.h"
 #include "cli/words.h"
+#include "include/gpupool.h"
 
 static const struct command *const commands[] = {
     &command_run,    &command_env,  &command_report, &command_top,  &command_dump,
@@ -28,7 +30,9 @@ void say(const char *format, ...)
 
 static void print_commands(FILE *out)
 {
-    fputs("Usage: gpupool COMMAND [ARGUMENTS]\n\n", out);
+    fputs("Usage: gpupool COMMAND [ARGUMENTS]\n"
+          "       gpupool --help | --version | --manual\n\n",
+          out);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(out, "  %-8s %s\n", commands[i]->name, commands[i]->purpose);
     fputs("\nFor a command's arguments: gpupool COMMAND --help\n", out);
@@ -50,6 +54,14 @@ static int dispatch(char **words)
         if (words[1])
             return dispatch((char *[]){words[1], "--help", NULL});
         print_commands(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(*words, "--version") == 0) {
+        puts("gpupool " GPUPOOL_VERSION);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(*words, "--manual") == 0) {
+        manual_print(commands, COUNT_OF(commands));
         return EXIT_SUCCESS;
     }
 

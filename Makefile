@@ -16,26 +16,42 @@ LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -isystem $(CUDA_INCLUDE)
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wundef
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -MMD -MP
 
-# Objects are built twice: for users, and with their assertions for the unit tests.
-RELEASE := -DNDEBUG -flto=auto -fPIC -fvisibility=hidden -fno-plt -ftls-model=initial-exec
+# Objects are built for the preload and the command; for libgpupool-api.so, which may be loaded when
+# static TLS has run out; and with their assertions, for the unit tests.
+LOADABLE := -DNDEBUG -flto=auto -fPIC -fvisibility=hidden -fno-plt
+RELEASE := $(LOADABLE) -ftls-model=initial-exec
 sources = $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c))
 objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(basename $(call sources,$(2))))
+
+VERSION := $(shell sed -n 's/^.define GPUPOOL_VERSION "\(.*\)"/\1/p' include/gpupool.h)
+MAJOR := $(firstword $(subst ., ,$(VERSION)))
+LIBRARIES := $(BUILD)/libgpupool.so $(BUILD)/libgpupool-api.so
 
 .PHONY: all install uninstall clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-all: $(BUILD)/libgpupool.so $(BUILD)/gpupool
+all: $(LIBRARIES) $(BUILD)/gpupool
 
-# -z now: lazy binding would run the loader from inside malloc.
-$(BUILD)/libgpupool.so: $(call objects,release,shim) $(BUILD)/release/core.a
-	$(COMPILE) $(RELEASE) $(LDFLAGS) -shared -Wl,-soname,libgpupool.so,-z,defs,-z,now,-z,nodelete \
-	    -Wl,-Bsymbolic-functions -o $@ $^ -ldl
+# -z now: lazy binding would run the loader from inside malloc. The link under the soname is for
+# programs that run from the build; the files get their full version when they are installed.
+define link_library
+$(COMPILE) $(1) $(LDFLAGS) -shared -Wl,-soname,$(@F).$(MAJOR),-z,defs,-z,now,-z,nodelete \
+    -Wl,-Bsymbolic-functions -o $@ $^ -ldl
+ln -sf $(@F) $@.$(MAJOR)
+endef
+
+$(BUILD)/libgpupool.so: $(call objects,release,shim api process) $(BUILD)/release/core.a
+	$(call link_library,$(RELEASE))
+
+$(BUILD)/libgpupool-api.so: $(call objects,api,standalone api process) $(BUILD)/api/core.a
+	$(call link_library,$(LOADABLE))
 
 $(BUILD)/gpupool: $(call objects,release,cli) $(BUILD)/release/core.a
 	$(COMPILE) $(RELEASE) $(LDFLAGS) -o $@ $^ -ldl
 
 $(BUILD)/release/core.a: $(call objects,release,base pool trace)
+$(BUILD)/api/core.a: $(call objects,api,base pool trace)
 $(BUILD)/debug/core.a: $(call objects,debug,base pool trace)
 $(BUILD)/%/core.a:
 	$(RM) $@ && $(AR) qcs $@ $^
@@ -46,6 +62,10 @@ $(BUILD)/release/%.o: %.c
 
 $(BUILD)/release/shim/dispatchers.o $(BUILD)/release/cli/report/as_html.o: RELEASE += -fno-lto
 $(BUILD)/release/cli/report/as_html.o: $(wildcard cli/report/page/*)
+
+$(BUILD)/api/%.o: %.c
+	@mkdir -p $(@D)
+	$(COMPILE) $(LOADABLE) -c -o $@ $<
 
 $(BUILD)/debug/%.o: %.c
 	@mkdir -p $(@D)

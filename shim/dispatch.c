@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include "base/compiler.h"
+#include "process/libraries.h"
 #include "shim/cuda/lookup.h"
 #include "shim/host/redirect.h"
 
@@ -12,7 +13,7 @@ void *choose_dlopen(const char *path, int flags);
 __attribute__((used)) dlsym_function *choose_dlsym(void *handle, const char *name,
                                                    const void *caller)
 {
-    loader_note_activity();
+    libraries_may_change();
     if (!name)
         return loader_real_dlsym();
     if (handle != RTLD_DEFAULT && handle != RTLD_NEXT && redirect_covers(name))
@@ -24,7 +25,7 @@ __attribute__((used)) void *choose_dlopen(const char *path, int flags)
 {
     static void *next;
 
-    loader_note_activity();
+    libraries_may_change();
     if (path && (flags & RTLD_DEEPBIND))
         redirect_libc(path);
     if (!load_relaxed(&next))

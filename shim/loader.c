@@ -10,8 +10,6 @@
 #include "base/compiler.h"
 #include "base/text.h"
 
-uint64_t loader_generation = 1;
-
 dlsym_function *loader_real_dlsym(void)
 {
     static dlsym_function *function;

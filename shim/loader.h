@@ -4,7 +4,6 @@
 #define SHIM_LOADER_H
 
 #include <stdbool.h>
-#include <stdint.h>
 
 typedef void *dlsym_function(void *handle, const char *name);
 
@@ -23,14 +22,5 @@ void *loader_find_beyond_us(const char *name, const void *caller);
 
 /* The definition in any loaded library whose file's name starts with `prefix`, or NULL. */
 void *loader_find_in_any(const char *name, const char *prefix);
-
-/* Changes with each dlopen, and with each dlsym, which is what follows one that has finished. So
- * the libraries need only be looked at when it has changed. It is never 0. */
-extern uint64_t loader_generation;
-
-static inline void loader_note_activity(void)
-{
-    __atomic_add_fetch(&loader_generation, 1, __ATOMIC_RELAXED);
-}
 
 #endif

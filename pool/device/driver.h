@@ -66,4 +66,21 @@ struct driver {
 #undef DRIVER_FIELD
 };
 
+/* Fills `table` with what `find` gives. Returns the name of a function that is needed and missing,
+ * or NULL. */
+static inline const char *driver_fill(struct driver *table, void *handle,
+                                      void *(*find)(void *handle, const char *name))
+{
+    const char *missing = NULL;
+
+#define FIND(name) *(void **)&table->name = find(handle, #name);
+#define REQUIRE(name) missing = table->name ? missing : #name;
+    DRIVER_FUNCTIONS(FIND)
+    OPTIONAL_DRIVER_FUNCTIONS(FIND)
+    DRIVER_FUNCTIONS(REQUIRE)
+#undef FIND
+#undef REQUIRE
+    return missing;
+}
+
 #endif

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "base/lock.h"
-#include "shim/cuda/observer.h"
+#include "process/observer.h"
 #include "shim/loader.h"
 
 struct real_functions real;
@@ -33,21 +33,6 @@ static void *find_next(void *handle, const char *name)
     return next ? next : own;
 }
 
-/* Returns the name of a function that is needed and missing, or NULL. */
-static const char *fill_table(struct driver *table, void *handle)
-{
-    const char *missing = NULL;
-
-#define FIND(name) *(void **)&table->name = find_next(handle, #name);
-#define REQUIRE(name) missing = table->name ? missing : #name;
-    DRIVER_FUNCTIONS(FIND)
-    OPTIONAL_DRIVER_FUNCTIONS(FIND)
-    DRIVER_FUNCTIONS(REQUIRE)
-#undef FIND
-#undef REQUIRE
-    return missing;
-}
-
 /* The search takes the loader's lock, whose holder may be on its way here: so ours comes after. */
 SLOW_PATH enum driver_state driver_find(const void *clue)
 {
@@ -64,7 +49,7 @@ SLOW_PATH enum driver_state driver_find(const void *clue)
         found.own[id] = loader_dlsym(handle, hook_names[id]);
         found.next[id] = find_next(handle, hook_names[id]);
     }
-    const char *missing = fill_table(&found_table, handle);
+    const char *missing = driver_fill(&found_table, handle, find_next);
     dlerror();
 
     lock_acquire(&lock);

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#include "shim/cuda/callers.h"
+#include "process/libraries.h"
 #include "shim/cuda/hook.h"
 #include "shim/cuda/runtime.h"
 

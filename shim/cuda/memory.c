@@ -8,7 +8,8 @@
 FAST_PATH CUresult allocate(CUdeviceptr *address, size_t size, CUstream stream, const void *caller)
 {
     enum memory_kind kind = stream ? MEMORY_ASYNC : MEMORY_SYNC;
-    struct request request = {kind, size, stream, .origin = origin_of(caller, kind)};
+    struct request request = {kind, size, stream,
+                              .origin = origin_of(runtime_claim_caller(caller), kind)};
     CUresult result = devices_allocate(&request);
 
     if (likely(result == CUDA_SUCCESS))

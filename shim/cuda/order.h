@@ -2,8 +2,9 @@
 #ifndef SHIM_CUDA_ORDER_H
 #define SHIM_CUDA_ORDER_H
 
-#include "shim/cuda/callers.h"
+#include "process/origin.h"
 #include "shim/cuda/hook.h"
+#include "shim/cuda/runtime.h"
 
 struct order {
     struct call call;

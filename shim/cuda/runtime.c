@@ -4,13 +4,16 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#include "shim/cuda/callers.h"
+#include "process/libraries.h"
 #include "shim/host/exempt.h"
 #include "shim/loader.h"
+#include "trace/recorder.h"
 
 __typeof__(cudaMallocAsync) cudaMallocAsync_ptsz;
 __typeof__(cudaMallocFromPoolAsync) cudaMallocFromPoolAsync_ptsz;
 __typeof__(cudaFreeAsync) cudaFreeAsync_ptsz;
+
+_Static_assert(RUNTIME_EXPORT_COUNT <= LIBRARY_BINDINGS, "each export needs a binding");
 
 __thread struct runtime_call runtime_call;
 
@@ -43,7 +46,7 @@ SLOW_PATH static void *find_real(enum runtime_export id, const void *caller)
 
 FAST_PATH void *real_for(enum runtime_export id, const void *caller)
 {
-    void **known = &library_of(caller)->runtime[id];
+    void **known = &library_of(caller)->bindings[id];
 
     if (unlikely(!load_relaxed(known)))
         store_relaxed(known, find_real(id, caller));

@@ -1,6 +1,6 @@
 /* Passes what the device pools do on to the trace. */
-#ifndef SHIM_CUDA_OBSERVER_H
-#define SHIM_CUDA_OBSERVER_H
+#ifndef PROCESS_OBSERVER_H
+#define PROCESS_OBSERVER_H
 
 #include "pool/device/devices.h"
 

@@ -1,6 +1,6 @@
-#include "shim/cuda/observer.h"
+#include "process/observer.h"
 
-#include "shim/cuda/explain.h"
+#include "process/explain.h"
 #include "trace/recorder.h"
 
 #define SAME_VALUE(a, b) _Static_assert((int)(a) == (int)(b), #a " must equal " #b)

@@ -1,4 +1,4 @@
-#include "shim/cuda/explain.h"
+#include "process/explain.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* The out-of-memory message. Programs fail on purpose, to measure the device or to try an
  * algorithm, so most failures after the first few go unsaid; but a last one is never lost. */
-#ifndef SHIM_CUDA_EXPLAIN_H
-#define SHIM_CUDA_EXPLAIN_H
+#ifndef PROCESS_EXPLAIN_H
+#define PROCESS_EXPLAIN_H
 
 #include "pool/device/devices.h"
 

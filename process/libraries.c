@@ -1,4 +1,4 @@
-#include "shim/cuda/callers.h"
+#include "process/libraries.h"
 
 #include <errno.h>
 #include <link.h>
@@ -18,6 +18,7 @@ struct library_record {
     char path[2 * KIB];
 };
 
+uint64_t libraries_generation = 1;
 __thread struct library *last_library;
 __thread uint64_t last_generation;
 const char *loaded_transport;
@@ -124,7 +125,7 @@ static int notice_library(struct dl_phdr_info *info, size_t size, void *is_first
 
 struct library *library_search(const void *caller)
 {
-    uint64_t generation = load_relaxed(&loader_generation);
+    uint64_t generation = load_relaxed(&libraries_generation);
 
     if (last_generation != generation)
         dl_iterate_phdr(notice_library, &(bool){true});

@@ -1,8 +1,8 @@
 /* Start-up, fork and exit. None of them calls the driver, which may not be there, or be gone. */
 #include <pthread.h>
 
-#include "shim/cuda/callers.h"
-#include "shim/cuda/explain.h"
+#include "process/explain.h"
+#include "process/libraries.h"
 #include "trace/recorder.h"
 
 static void after_fork_in_child(void)

@@ -1,0 +1,47 @@
+/* Which library a call came from, and what that means for its allocations. No lock may be held. */
+#ifndef PROCESS_LIBRARIES_H
+#define PROCESS_LIBRARIES_H
+
+#include "pool/device/devices.h"
+
+#define LIBRARY_BINDINGS 12
+
+/* Lasts for ever. */
+struct library {
+    uintptr_t start, size; /* of its code */
+    const char *path;
+    const char *name; /* of its file */
+    enum origin_role role;
+    void *bindings[LIBRARY_BINDINGS]; /* for an interposer: what its calls would have reached */
+    struct library *next;
+};
+
+/* Never 0. The loader's list is looked at again only when this has changed. */
+extern uint64_t libraries_generation;
+
+/* Called at each dlopen, and at each dlsym, which is what follows one that has finished. */
+static inline void libraries_may_change(void)
+{
+    __atomic_add_fetch(&libraries_generation, 1, __ATOMIC_RELAXED);
+}
+
+extern __thread struct library *last_library;
+extern __thread uint64_t last_generation; /* when that was found */
+
+/* A library that registers whole allocations with a network, whoever made them; or NULL. */
+extern const char *loaded_transport;
+
+struct library *library_search(const void *caller);
+
+/* Never NULL: code outside any library has a record too. */
+FAST_PATH struct library *library_of(const void *caller)
+{
+    struct library *library = last_library;
+
+    return likely(last_generation == load_relaxed(&libraries_generation) &&
+                  (uintptr_t)caller - library->start < library->size)
+               ? library
+               : library_search(caller);
+}
+
+#endif

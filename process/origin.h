@@ -1,0 +1,21 @@
+/* Who wants an allocation, for the pools and the trace. No lock may be held. */
+#ifndef PROCESS_ORIGIN_H
+#define PROCESS_ORIGIN_H
+
+#include "process/libraries.h"
+#include "trace/recorder.h"
+
+/* `caller` is the address that the allocating call returns to. */
+FAST_PATH struct origin origin_of(const void *caller, enum memory_kind kind)
+{
+    const struct library *library = library_of(caller);
+
+    bool is_bypassed = kind == MEMORY_SYNC && unlikely(load_relaxed(&loaded_transport));
+    bool is_synchronous = kind == MEMORY_SYNC || (kind >= MEMORY_PITCHED && kind <= MEMORY_VIRTUAL);
+
+    return (struct origin){library->name,
+                           is_synchronous ? trace_synchronous_site(caller) : trace_site(caller),
+                           is_bypassed ? ORIGIN_BYPASSED : library->role};
+}
+
+#endif

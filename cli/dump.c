@@ -8,10 +8,11 @@
 #include "cli/traces.h"
 #include "cli/words.h"
 #include "trace/read/events.h"
+#include "trace/read/marks.h"
 
 #define COLUMNS                                                                                  \
     "time_ns,pid,thread,memory,device,stream,stream_kind,stream_handle,event,address,size,kind," \
-    "source,wait_ns,caller"
+    "source,wait_ns,caller,mark"
 
 /* Fields are made by hand: printf would take several times as long as everything else. Each of
  * these writes a field and its comma, and returns where the next begins. */
@@ -62,17 +63,46 @@ static void print_text(const char *text)
     putchar_unlocked('"');
 }
 
+static char *begin_row(char *at, const struct recording *recording, uint64_t time, uint16_t thread)
+{
+    at = put_number(at, true, recording_ns(recording, time));
+    at = put_number(at, true, (uint32_t)recording->layout.header.pid);
+    return put_number(at, true, thread);
+}
+
+/* The marks, merged with the events. */
+struct marking {
+    struct stretches *stretches;
+    struct stretch next;
+    bool has_next;
+    struct file_mark in_force;
+};
+
+/* A mark belongs to no memory and to no stream. */
+static void print_marks_until(const struct recording *recording, struct marking *marking,
+                              uint64_t time)
+{
+    struct file_mark *mark = &marking->in_force;
+    char line[128];
+
+    while (marking->has_next && marking->next.mark.time <= time && !ferror_unlocked(stdout)) {
+        *mark = marking->next.mark;
+        stpcpy(begin_row(line, recording, mark->time, mark->thread), ",,,,,mark,,,,,,,");
+        fputs_unlocked(line, stdout);
+        print_text(name_of_mark(mark->name));
+        putchar_unlocked('\n');
+        marking->has_next = stretches_next(marking->stretches, &marking->next);
+    }
+}
+
 static void print_event(const struct recording *recording, struct callers *callers,
-                        const struct event *event)
+                        const struct event *event, const char *mark)
 {
     const struct file_stream *stream = event->stream;
     bool is_block = event->type == EVENT_ALLOCATE || event->type == EVENT_FREE;
     bool has_address = is_block || event->type == EVENT_GROW || event->type == EVENT_RELEASE;
-    char line[320], *at = line;
+    char line[320], *at = begin_row(line, recording, event->time, event->thread);
 
-    at = put_number(at, true, recording_ns(recording, event->time));
-    at = put_number(at, true, (uint32_t)recording->layout.header.pid);
-    at = put_number(at, true, event->thread);
     at = put_word(at, word_for_memory(event->lane));
     at = put_number(at, event->lane < TRACE_DEVICES, event->lane);
     at = put_number(at, stream, stream ? stream->number : 0);
@@ -86,6 +116,9 @@ static void print_event(const struct recording *recording, struct callers *calle
     at = put_number(at, event->type == EVENT_STALL, event->size);
     fwrite_unlocked(line, 1, (size_t)(at - line), stdout);
     print_text(callers_name(callers, event->site));
+    putchar_unlocked(',');
+    if (*mark)
+        print_text(mark);
     putchar_unlocked('\n');
 }
 
@@ -93,17 +126,26 @@ static bool dump_one(const char *name, struct recording *recording, void *contex
 {
     struct callers *callers = callers_open(recording);
     struct events *events = events_open(recording);
+    struct marking marking = {.stretches = stretches_open(recording, NULL)};
     bool *has_header = context;
     struct event event;
 
     if (!*has_header)
         puts(COLUMNS);
     *has_header = true;
-    while (!ferror_unlocked(stdout) && events_next(events, &event))
-        print_event(recording, callers, &event);
+    marking.has_next = stretches_next(marking.stretches, &marking.next);
+    while (!ferror_unlocked(stdout) && events_next(events, &event)) {
+        print_marks_until(recording, &marking, event.time);
+        print_event(recording, callers, &event, marking.in_force.name);
+    }
+    print_marks_until(recording, &marking, UINT64_MAX);
     if (recording->lost_events)
         say("%s: %s had been overwritten; GPUPOOL_TRACE_SIZE=full keeps them all", name,
             phrase_for_count(recording->lost_events, "older event").text);
+    if (marks_lost(recording))
+        say("%s: %s had been overwritten", name,
+            phrase_for_count(marks_lost(recording), "older mark").text);
+    stretches_close(marking.stretches);
     events_close(events);
     callers_close(callers);
     return false;

@@ -57,6 +57,12 @@ void json_number(struct json *json, const char *key, uint64_t number)
     fprintf(stream_of(json), "%" PRIu64, number);
 }
 
+void json_signed(struct json *json, const char *key, int64_t number)
+{
+    begin_item(json, key);
+    fprintf(stream_of(json), "%" PRId64, number);
+}
+
 void json_number_or_null(struct json *json, const char *key, bool is_present, uint64_t number)
 {
     if (is_present)

@@ -19,6 +19,7 @@ void json_open(struct json *json, const char *key, char bracket);
 void json_close(struct json *json, char bracket);
 
 void json_number(struct json *json, const char *key, uint64_t number);
+void json_signed(struct json *json, const char *key, int64_t number);
 void json_number_or_null(struct json *json, const char *key, bool is_present, uint64_t number);
 void json_bool(struct json *json, const char *key, bool value);
 

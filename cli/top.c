@@ -11,6 +11,7 @@
 #include "cli/command.h"
 #include "cli/import/import.h"
 #include "cli/report/analysis.h"
+#include "cli/report/findings.h"
 #include "cli/report/ranks.h"
 #include "cli/report/since.h"
 #include "cli/words.h"
@@ -112,10 +113,10 @@ static void refresh(struct watched *watched)
     watched->latest = recording ? recording : watched->latest;
 }
 
-#define MEMORY_ROW "%4s %7s %-8s %9s %10s %9s %9s %8s  %s%s\n"
+#define MEMORY_ROW "%4s %7s %-8s %9s %10s %9s %9s %8s  %s%s%s\n"
 
 static void draw_memory(FILE *out, const struct watch *watch, const struct watched *watched,
-                        const struct standing *standing)
+                        const struct standing *standing, const char *where)
 {
     const struct file_lane *now = &watched->latest->lanes[standing->lane]->totals;
     const struct recorded_lane *before =
@@ -133,7 +134,8 @@ static void draw_memory(FILE *out, const struct watch *watch, const struct watch
             size_format(now->live_bytes).text,
             before ? format_change(before->totals.live_bytes, now->live_bytes).text : "-",
             size_format(now->reserved_bytes).text, size_format(now->peak_live_bytes).text, pace,
-            word_for_ending(standing->ending), standing->has_failed ? ", out of memory" : "");
+            word_for_ending(standing->ending), standing->has_failed ? ", out of memory" : "",
+            where);
 }
 
 #define HOLDER_ROW "%10s %9s  %s\n"
@@ -167,14 +169,16 @@ static void draw(FILE *out, const struct watch *watch)
     struct standing worst = {0};
 
     fprintf(out, MEMORY_ROW, "rank", "pid", "memory", "live", "change", "reserved", "peak",
-            "allocs/s", "state", "");
+            "allocs/s", "state", "", "");
     for (size_t i = 0; i < watch->count; i++) {
         const struct watched *watched = &watch->items[i];
         struct standings own = {0};
         const struct standing *standing = standings_add(&own, watched->name, watched->latest);
+        struct steps steps = steps_read(watched->latest, NULL);
+        struct whereabouts where = in_mark(watched->latest, &steps, mark_at_end(watched->latest));
 
         for (size_t j = 0; j < own.count; j++)
-            draw_memory(out, watch, watched, &own.items[j]);
+            draw_memory(out, watch, watched, &own.items[j], where.text);
         if (standing && (!troubled || is_worse(standing, &worst))) {
             worst = *standing;
             troubled = watched->latest;

@@ -148,6 +148,13 @@ char *make_printable(char *text)
     return text;
 }
 
+char *name_of_mark(char name[MARK_NAME_SIZE])
+{
+    if (!*name)
+        snprintf(name, MARK_NAME_SIZE, "(no name)");
+    return make_printable(name);
+}
+
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:_"
 
 void print_export(const char *name, const char *value)

@@ -31,6 +31,9 @@ struct phrase phrase_for_count(uint64_t count, const char *noun);
 /* Turns control characters, and bytes that aren't UTF-8, into '?'. Returns `text`. */
 char *make_printable(char *text);
 
+/* Makes a mark's name printable, and not empty. Returns `name`. */
+char *name_of_mark(char name[MARK_NAME_SIZE]);
+
 /* Prints a shell's line that exports the variable, unless `value` is NULL. */
 void print_export(const char *name, const char *value);
 

@@ -1,5 +1,5 @@
 /* Chrome's trace JSON, which Perfetto reads: counters of live and reserved bytes, a slice for each
- * block's life, and one for each wait in cudaFree. */
+ * block's life, one for each wait in cudaFree, and one for each mark. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -7,7 +7,11 @@
 #include "cli/history.h"
 #include "cli/words.h"
 #include "trace/read/array.h"
+#include "trace/read/marks.h"
 #include "trace/summary.h"
+
+/* A track of their own: no thread has this number. */
+#define MARKS_THREAD (UINT16_MAX + 1U)
 
 struct writer {
     const struct export_job *job;
@@ -39,6 +43,11 @@ static void begin_event(const struct writer *writer, const char *phase, uint64_t
     fprintf(writer->out,
             ",\n{\"ph\":\"%s\",\"ts\":%" PRIu64 ".%03u,\"pid\":%d,\"tid\":%u,\"name\":", phase,
             ns / 1000, (unsigned)(ns % 1000), writer->pid, thread);
+}
+
+static void end_slice(const struct writer *writer, uint64_t ns)
+{
+    fprintf(writer->out, ",\"dur\":%" PRIu64 ".%03u}", ns / 1000, (unsigned)(ns % 1000));
 }
 
 static void write_counter(const struct writer *writer, uint64_t ns, const char *what,
@@ -116,8 +125,8 @@ static void write_step(const struct step *step, void *context)
         uint64_t wait = size_min(event->size, ns);
 
         begin_event(writer, "X", ns - wait, event->thread);
-        fprintf(writer->out, "\"%s wait in cudaFree\",\"dur\":%" PRIu64 ".%03u}",
-                writer->memory.text, wait / 1000, (unsigned)(wait % 1000));
+        fprintf(writer->out, "\"%s wait in cudaFree\"", writer->memory.text);
+        end_slice(writer, wait);
     } else if (event->type == EVENT_MARK) {
         begin_event(writer, "i", ns, event->thread);
         write_text(writer->out, caller_of(writer, event));
@@ -164,6 +173,27 @@ static void write_lane(struct writer *writer, const struct recorded_lane *lane)
         write_timeline(writer);
 }
 
+static void write_marks(const struct writer *writer)
+{
+    const struct recording *recording = writer->job->recording;
+    struct stretches *stretches = stretches_open(recording, NULL);
+    struct stretch stretch;
+
+    if (recording->layout.header.marks) {
+        begin_event(writer, "M", 0, MARKS_THREAD);
+        fputs("\"thread_name\",\"args\":{\"name\":\"marks\"}}", writer->out);
+    }
+    while (stretches_next(stretches, &stretch)) {
+        uint64_t ns = recording_ns(recording, stretch.mark.time);
+
+        begin_event(writer, "X", ns, MARKS_THREAD);
+        write_text(writer->out, name_of_mark(stretch.mark.name));
+        fputs(",\"cat\":\"marks\"", writer->out);
+        end_slice(writer, recording_ns(recording, stretch.end) - ns);
+    }
+    stretches_close(stretches);
+}
+
 void export_perfetto(const struct export_job *job)
 {
     const struct file_header *header = &job->recording->layout.header;
@@ -178,6 +208,7 @@ void export_perfetto(const struct export_job *job)
             writer.pid);
     write_text(job->out, command);
     fputs("}}", job->out);
+    write_marks(&writer);
     for (size_t i = 0; i < job->lane_count; i++)
         write_lane(&writer, job->lanes[i]);
     fputs("\n]}\n", job->out);

@@ -28,8 +28,8 @@ static struct holder *holder_for(struct holders *holders, struct map *places, ui
     return &holders->items[place - 1];
 }
 
-struct holders holders_born_since(const struct recorded_lane *lane, uint64_t time,
-                                  uint64_t earliest)
+struct holders holders_born_between(const struct recorded_lane *lane, uint64_t time,
+                                    uint64_t earliest, uint64_t latest)
 {
     struct holders holders = {0};
     struct map places = {0};
@@ -37,7 +37,8 @@ struct holders holders_born_since(const struct recorded_lane *lane, uint64_t tim
     for (size_t i = 0; i < lane->block_count; i++) {
         const struct file_block *block = &lane->blocks[i];
 
-        if (block->is_chunk || !block_was_live(block, time) || block->born < earliest)
+        if (block->is_chunk || !block_was_live(block, time) || block->born < earliest ||
+            block->born > latest)
             continue;
 
         struct holder *holder = holder_for(&holders, &places, block->site);
@@ -52,6 +53,12 @@ struct holders holders_born_since(const struct recorded_lane *lane, uint64_t tim
     map_clear(&places);
     array_sort(holders.items, holders.count, sizeof(struct holder), compare_holders);
     return holders;
+}
+
+struct holders holders_born_since(const struct recorded_lane *lane, uint64_t time,
+                                  uint64_t earliest)
+{
+    return holders_born_between(lane, time, earliest, time);
 }
 
 struct holders holders_at_peak(const struct recorded_lane *lane)

@@ -25,6 +25,10 @@ struct holders holders_at_end(const struct recorded_lane *lane);
 struct holders holders_born_since(const struct recorded_lane *lane, uint64_t time,
                                   uint64_t earliest);
 
+/* The same, but for those born after `latest`. */
+struct holders holders_born_between(const struct recorded_lane *lane, uint64_t time,
+                                    uint64_t earliest, uint64_t latest);
+
 /* Returns the blocks that were live at `time`, without the chunks, for free. */
 struct file_block *blocks_at(const struct recorded_lane *lane, uint64_t time, size_t *count);
 

@@ -140,6 +140,7 @@ static void write_lane(struct page *page, const struct curves *curves,
     if (recorded_failure(lane))
         write_failure(page, recorded_failure(lane));
     write_findings(page, lane);
+    marks_as_json(json, &(struct view){page->recording, page->callers, lane, NULL}, MOST_HOLDERS);
     page_write_curve(page, curves, lane);
     page_write_map(page, lane);
     write_holders(page, "peak", holders_at_peak(lane));
@@ -209,6 +210,7 @@ static bool write_process(const char *name, struct recording *recording, void *c
     json_number(json, "missed_bytes", header->missed_bytes);
     json_bool(json, "is_incomplete", header->is_incomplete);
     json_text(json, "damage", recording->damage.text);
+    page_write_marks(page);
     write_flames(page);
     merge_callers(recording, page->callers);
     json_open(json, "memories", '[');

@@ -226,6 +226,7 @@ static bool print_process(const char *name, struct recording *recording, void *c
     struct document *document = context;
     struct json *json = &document->json;
     uint64_t events = count_events(recording);
+    struct steps steps = steps_read(recording, NULL);
 
     if (!json->depth) {
         json_open(json, NULL, '{');
@@ -248,6 +249,9 @@ static bool print_process(const char *name, struct recording *recording, void *c
     print_time(document, "duration_ns", recording->last_time);
     json_number(json, "events", events);
     json_number(json, "lost_events", recording->lost_events);
+    json_number(json, "marks", header->marks);
+    json_number(json, "lost_marks", marks_lost(recording));
+    mark_as_json(json, "last_mark", recording, &steps, mark_at_end(recording));
     json_bool(json, "incomplete", header->is_incomplete);
     json_text(json, "damage", recording->damage.text);
     json_open(json, "memories", '[');

@@ -136,6 +136,12 @@ static void print_heading(struct recording *recording)
         printf("pid %d on %s: %s %s\n", header->pid, make_printable(header->host),
                endings[recording->ending],
                phrase_for_duration(recording_ns(recording, recording->last_time)).text);
+
+    struct steps steps = steps_read(recording, NULL);
+    struct file_mark mark = mark_at_end(recording);
+    if (mark.number)
+        printf("last%s, from %s\n", in_mark(recording, &steps, mark).text,
+               phrase_for_duration(recording_ns(recording, mark.time)).text);
     if (header->missed_allocations)
         puts(summary_of_missed(header).text);
     if (header->is_incomplete)
@@ -161,6 +167,9 @@ static void print_process(const struct choice *choice, const struct recording *e
         printf("; %s older ones were overwritten, and still count above",
                phrase_for_number(recording->lost_events).text);
     puts(".");
+    if (marks_lost(recording))
+        printf("The tables of marks leave out the oldest %s, which were overwritten.\n",
+               phrase_for_number(marks_lost(recording)).text);
     callers_close(callers);
 }
 

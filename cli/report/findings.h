@@ -24,9 +24,23 @@ void print_slack(const struct view *view);
 void print_growth(const struct view *view, const struct growth *growth);
 void print_changes(const struct view *view);
 void print_bands(const struct view *view);
+void print_steps(const struct verdict *verdict);
+void print_marks(const struct view *view);
 
-/* Adds keys to the memory's object. */
+struct whereabouts {
+    char text[2 * MARK_NAME_SIZE + 16];
+};
+
+/* ` in "backward" after "step 7"`, to go on with a line; empty if there is no mark. */
+struct whereabouts in_mark(const struct recording *recording, const struct steps *steps,
+                           struct file_mark mark);
+
+/* These add keys to the memory's object. */
 void findings_as_json(struct json *json, const struct view *view);
+void marks_as_json(struct json *json, const struct view *view, size_t most_rows);
+
+void mark_as_json(struct json *json, const char *key, const struct recording *recording,
+                  const struct steps *steps, struct file_mark mark);
 
 /* Adds `caller` and `file`. */
 void caller_as_json(struct json *json, const struct recording *recording, struct callers *callers,

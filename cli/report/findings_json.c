@@ -122,6 +122,7 @@ void findings_as_json(struct json *json, const struct view *view)
     add_advice(json, advice_for(view->recording, view->lane, &verdict));
     add_growth(json, view, &verdict.growth);
     add_changes(json, view);
+    marks_as_json(json, view, SIZE_MAX);
     add_bands(json, "ages_at_end", "under_ns", ages_at_end(view->recording, view->lane));
     add_bands(json, "sizes_at_peak", "under_bytes", sizes_at_peak(view->lane));
     add_slack(json, "idle_at_peak", view->lane, view->lane->totals.peak_time);

@@ -1,6 +1,8 @@
 /* Healthy programs keep blocks too. Weights were born long ago, and then no more came. Activations
  * were born just now, and memory has been as high before. A full queue or cache has blocks of all
- * ages, but the floor under the steps stays level. A caller grows if it is none of these. */
+ * ages, but the floor under the steps stays level. A caller grows if it is none of these.
+ *
+ * That is a guess at where the steps are. If the program marks them, the marks overrule it. */
 #include "cli/report/growth.h"
 
 #include <stdlib.h>
@@ -77,6 +79,13 @@ static bool raises_memory(const struct search *search, struct births run, uint64
            (is_long || size_excess(search->live, course_ceiling(course, from)) >= middle_bytes / 2);
 }
 
+static uint64_t pace_of(double bytes, uint64_t ns)
+{
+    double pace = bytes * (double)NS_PER_SECOND / (double)size_max(ns, 1);
+
+    return pace < (double)SIZE_LARGEST ? (uint64_t)pace : SIZE_LARGEST;
+}
+
 /* The pace is that of the middle half, clear of the set-up and of the step in progress. */
 static bool grows(const struct search *search, struct births all, struct grower *grower)
 {
@@ -91,14 +100,14 @@ static bool grows(const struct search *search, struct births all, struct grower 
     if (!middle_bytes || ns <= search->shortest_ns || !raises_memory(search, run, middle_bytes))
         return false;
 
-    double pace = 2 * (double)middle_bytes * (double)NS_PER_SECOND / (double)ns;
     run = without_setup(run, quarter, middle_bytes);
     *grower = (struct grower){
         .site = run.first->site,
         .bytes = bytes_born(run, 0, UINT64_MAX),
         .blocks = (uint64_t)(run.end - run.first),
         .since = run.first->born,
-        .bytes_per_second = pace < (double)SIZE_LARGEST ? (uint64_t)pace : SIZE_LARGEST,
+        .until = to,
+        .bytes_per_second = pace_of(2 * (double)middle_bytes, ns),
     };
     return true;
 }
@@ -167,12 +176,79 @@ static struct growth growth_at(const struct recording *recording, const struct r
 }
 
 /* A program that unwinds frees even what it leaked, which then shows only at the peak. */
-struct growth growth_find(const struct recording *recording, const struct recorded_lane *lane,
-                          const struct course *course)
+static struct growth growth_of_blocks(const struct recording *recording,
+                                      const struct recorded_lane *lane, const struct course *course)
 {
     struct growth growth = growth_at(recording, lane, course, AT_END);
 
     if (growth.count || lane->totals.live_bytes >= lane->totals.peak_live_bytes)
         return growth;
     return growth_at(recording, lane, course, lane->totals.peak_time);
+}
+
+/* Whatever piled up during steps that each began with as much live as the last, it was no leak. */
+static void acquit(struct growth *growth)
+{
+    const struct steps *steps = &growth->steps;
+    size_t count = 0;
+
+    for (size_t i = 0; i < growth->count; i++) {
+        struct grower grower = growth->items[i];
+
+        if (steps->first_time > grower.since + (grower.until - grower.since) / 2 ||
+            steps->due_time < grower.until)
+            growth->items[count++] = grower;
+        else
+            growth->bytes -= grower.bytes;
+    }
+    growth->count = count;
+}
+
+/* The steps rose to the peak, in blocks too few or too irregular to show it: a buffer that is
+ * replaced by a larger one, say. The blame goes to whoever kept most from one step to another. */
+static void accuse(struct growth *growth, const struct recording *recording,
+                   const struct recorded_lane *lane)
+{
+    const struct steps *steps = &growth->steps;
+    uint64_t peak = lane->totals.peak_time;
+
+    if (peak < steps->settled_time || peak > steps->due_time || lane->totals.frees < steps->count)
+        return;
+
+    /* Failing that, the block was replaced in the step of the peak. */
+    struct holders holders =
+        holders_born_between(lane, peak, steps->settled_time, size_min(steps->last_time, peak));
+    if (holders.bytes < steps->rise / 2) {
+        free(holders.items);
+        holders = holders_born_since(lane, peak, steps->settled_time);
+    }
+    if (holders.count) {
+        struct grower grower = {
+            .site = holders.items->site,
+            .bytes = size_min(holders.items->bytes, steps->rise),
+            .blocks = holders.items->blocks,
+            .since = steps->settled_time,
+            .until = steps->last_time,
+        };
+
+        grower.bytes_per_second =
+            pace_of((double)grower.bytes, recording_ns(recording, grower.until - grower.since));
+        array_append(growth->items, growth->count, grower);
+        growth->bytes = grower.bytes;
+        growth->may_be_loading = false;
+    }
+    free(holders.items);
+}
+
+struct growth growth_find(const struct recording *recording, const struct recorded_lane *lane,
+                          const struct course *course)
+{
+    struct growth growth = growth_of_blocks(recording, lane, course);
+
+    growth.steps = steps_read(recording, lane);
+    if (growth.steps.is_level)
+        acquit(&growth);
+    else if (growth.steps.rise && !growth.count)
+        accuse(&growth, recording, lane);
+    return growth;
 }

@@ -4,11 +4,12 @@
 #define CLI_REPORT_GROWTH_H
 
 #include "cli/report/course.h"
+#include "cli/report/series.h"
 
 struct grower {
     uint32_t site;
     uint64_t bytes, blocks; /* born since `since`, and not freed */
-    uint64_t since;
+    uint64_t since, until;
     uint64_t bytes_per_second;
 };
 
@@ -17,6 +18,7 @@ struct growth {
     size_t count;
     uint64_t bytes;
     bool may_be_loading; /* hardly anything was freed meanwhile */
+    struct steps steps;
 };
 
 struct growth growth_find(const struct recording *recording, const struct recorded_lane *lane,

@@ -39,10 +39,14 @@ static void print_cause(const struct file_failure *failure)
     }
 }
 
-static void print_failure(const struct view *view, const struct file_failure *failure)
+static void print_failure(const struct view *view, const struct steps *steps,
+                          const struct file_failure *failure)
 {
-    printf(LABEL "%s at %s, asked for by %s", "refused", size_format(failure->size).text,
-           time_of(view, failure->time).text, caller_or_unknown(view->callers, failure->site));
+    printf(LABEL "%s at %s", "refused", size_format(failure->size).text,
+           time_of(view, failure->time).text);
+    fputs(in_mark(view->recording, steps, mark_at_failure(view->recording, view->lane)).text,
+          stdout);
+    printf(", asked for by %s", caller_or_unknown(view->callers, failure->site));
     if (view->lane->totals.failures > 1)
         printf(" (the last of %s)", phrase_for_number(view->lane->totals.failures).text);
     printf("\n" LABEL, "");
@@ -59,12 +63,14 @@ static void print_share(uint64_t count, const char *what)
         printf(", %s %s", phrase_for_number(count).text, what);
 }
 
-static void print_totals(const struct view *view, const struct holders *at_end)
+static void print_totals(const struct view *view, const struct steps *steps,
+                         const struct holders *at_end)
 {
     const struct file_lane *totals = &view->lane->totals;
 
     printf(LABEL "%s live at %s", "peak", size_format(totals->peak_live_bytes).text,
            time_of(view, totals->peak_time).text);
+    fputs(in_mark(view->recording, steps, mark_at_peak(view->recording, view->lane)).text, stdout);
     printf("; at most %s reserved", size_format(totals->peak_reserved_bytes).text);
 
     /* The host's reserved memory also holds the blocks that were too small to record. */
@@ -216,13 +222,15 @@ void report_lane(const struct view *view)
     print_title(view);
     print_verdict(view, &verdict);
     if (totals->failures)
-        print_failure(view, recorded_failure(lane));
+        print_failure(view, &verdict.growth.steps, recorded_failure(lane));
     print_advice(view, &verdict);
-    print_totals(view, &at_end);
+    print_totals(view, &verdict.growth.steps, &at_end);
     print_timeline(view);
+    print_steps(&verdict);
     print_changes(view);
     print_holders(view, "at peak", &at_peak);
     print_growth(view, &verdict.growth);
+    print_marks(view);
     if (at_end.bytes != at_peak.bytes || at_end.blocks != at_peak.blocks)
         print_holders(view, "still live", &at_end);
     print_bands(view);

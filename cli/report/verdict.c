@@ -1,5 +1,6 @@
 #include "cli/report/verdict.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "cli/report/analysis.h"
@@ -160,21 +161,30 @@ const char *caller_or_unknown(struct callers *callers, uint32_t site)
     return *name ? name : "an unknown caller";
 }
 
+static char *explain_leak(const struct growth *growth, const char *caller)
+{
+    const struct grower *grower = growth->items;
+    char rise[MARK_NAME_SIZE + 64] = "";
+
+    if (growth->steps.rise_per_step)
+        snprintf(rise, sizeof(rise), " Each \"%s\" begins with %s more live than the last.",
+                 growth->steps.name, size_format(growth->steps.rise_per_step).text);
+    return string_new(
+        "A leak: %s has piled up %s in %s, and adds %s a second.%s%s", caller,
+        size_format(grower->bytes).text, phrase_for_count(grower->blocks, "block").text,
+        size_format(grower->bytes_per_second).text, rise,
+        growth->may_be_loading ? " Hardly anything was freed meanwhile, so it may only be loading."
+                               : "");
+}
+
 char *verdict_explain(const struct verdict *verdict, const struct recording *recording,
                       struct callers *callers)
 {
     const char *caller = caller_or_unknown(callers, verdict->site);
-    const struct grower *grower = verdict->growth.items;
 
     switch (verdict->finding) {
     case FINDING_LEAK:
-        return string_new("A leak: %s has piled up %s in %s, and adds %s a second.%s", caller,
-                          size_format(grower->bytes).text,
-                          phrase_for_count(grower->blocks, "block").text,
-                          size_format(grower->bytes_per_second).text,
-                          verdict->growth.may_be_loading
-                              ? " Hardly anything was freed meanwhile, so it may only be loading."
-                              : "");
+        return explain_leak(&verdict->growth, caller);
     case FINDING_SPIKE:
         return string_new("A spike: at %s it needed %s more than the usual %s, mostly for %s.",
                           phrase_for_duration(recording_ns(recording, verdict->time)).text,

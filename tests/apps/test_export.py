@@ -190,6 +190,14 @@ def test_perfettos_own_reader(recorded, export, perfetto):
     assert perfetto(export("perfetto", "--memory", "0"), sql) == [0, len(recorded[2]), live, live]
 
 
+def test_perfettos_own_reader_has_marks_end_to_end(export, perfetto, root):
+    file = export("perfetto", trace=root / "tests/samples/version-1-marks.trace")
+    sql = """select count(*), max(depth), sum(dur) - (max(ts + dur) - min(ts)),
+        (select sum(value) from stats where severity != 'info')
+        from slice where category = 'marks'"""
+    assert perfetto(file, sql) == [128, 0, 0, 0]
+
+
 def test_pytorch(recorded, export, dump):
     viz = pytest.importorskip("torch.cuda._memory_viz")
     snapshot = pickle.loads(export("pytorch").read_bytes())

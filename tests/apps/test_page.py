@@ -320,3 +320,13 @@ def test_a_comparison_is_refused_and_not_ignored(gpupool, sample, page):
 def test_an_unwritable_page_is_an_error(gpupool, sample, path, cause):
     said = gpupool("report", "--html", path, sample, status=1).stderr
     assert f"{path}: can't write the page: {cause}" in said
+
+
+def test_marks_are_on_the_curve_and_in_a_table(show, root, report):
+    sample = root / "tests/samples/version-1-marks.trace"
+    browser = show(sample)
+    notes = browser.each("#curve .note:not(.mark)")
+    assert notes == ["peak 992 MiB in “load”", "out of memory in “backward” after “step 54”"]
+    assert len(browser.each("#curve .tick")) > len(browser.each("#curve .mark")) > 3
+    rows = report(sample)["processes"][0]["memories"][0]["by_mark"]
+    assert browser.each("#marks .name") == [row["name"] for row in rows]

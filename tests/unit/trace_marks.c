@@ -103,11 +103,11 @@ UNIT_TEST(endless_names_take_bounded_room_and_spare_the_marks_of_the_peak_and_th
     ck_assert_uint_eq(list.count, 512);
     ck_assert_uint_eq(marks_lost(recording), 100000 - 512);
     ck_assert_str_eq(list.items[0].mark.name, "step 99489");
-    ck_assert(mark_at_peak(recording, recording->lanes[0], &mark));
+    mark = mark_at_peak(recording, recording->lanes[0]);
     ck_assert_str_eq(mark.name, "step 700");
-    ck_assert(mark_at_failure(recording, recording->lanes[0], &mark));
+    mark = mark_at_failure(recording, recording->lanes[0]);
     ck_assert_str_eq(mark.name, "step 900");
-    ck_assert(mark_at_end(recording, &mark));
+    mark = mark_at_end(recording);
     ck_assert_str_eq(mark.name, "step 100000");
     ck_assert_uint_eq(recording->last_time, mark.time);
     free(list.items);
@@ -116,15 +116,13 @@ UNIT_TEST(endless_names_take_bounded_room_and_spare_the_marks_of_the_peak_and_th
 
 UNIT_TEST(a_peak_before_the_first_mark_is_in_none)
 {
-    struct file_mark mark;
-
     begin_tracing("64K");
     allocate_on(NULL, 1, 1);
     for (size_t step = 0; step < 1000; step++)
         mark_step(step);
 
     struct recording *recording = open_whole(TRACE_FILE);
-    ck_assert(!mark_at_peak(recording, recording->lanes[0], &mark));
+    ck_assert_uint_eq(mark_at_peak(recording, recording->lanes[0]).number, 0);
     recording_close(recording);
 }
 
@@ -139,7 +137,7 @@ UNIT_TEST(a_long_name_is_cut_between_characters)
     trace_mark(name);
 
     struct recording *recording = open_whole(TRACE_FILE);
-    ck_assert(mark_at_end(recording, &mark));
+    mark = mark_at_end(recording);
     name[100] = '\0';
     ck_assert_str_eq(mark.name, name);
     recording_close(recording);
@@ -162,7 +160,7 @@ UNIT_TEST(marks_wrap_sooner_in_a_file_that_cannot_grow)
     setrlimit(RLIMIT_FSIZE, &limit);
 
     struct recording *recording = open_whole(TRACE_FILE);
-    ck_assert(mark_at_end(recording, &mark));
+    mark = mark_at_end(recording);
     ck_assert_str_eq(mark.name, "step 1000");
     ck_assert_uint_gt(marks_lost(recording), 0);
     recording_close(recording);
@@ -187,7 +185,7 @@ UNIT_TEST(a_child_has_marks_of_its_own)
         struct recording *recording = open_whole(paths[i]);
         struct file_mark mark;
 
-        ck_assert(mark_at_end(recording, &mark));
+        mark = mark_at_end(recording);
         ck_assert_str_eq(mark.name, names[i]);
         ck_assert_uint_eq(mark.number, 1);
         recording_close(recording);

@@ -15,7 +15,7 @@ static struct range range_of(const struct recording *recording)
 {
     const struct file_header *header = &recording->layout.header;
     uint64_t slots = size_min(header->mark_slots, layout_count(&recording->layout, TABLE_MARKS, 0));
-    uint64_t lost = marks_lost(recording);
+    uint64_t lost = size_min(marks_lost(recording), INT64_MAX);
 
     return (struct range){lost + 1, size_min(header->marks, lost + slots) + 1, slots};
 }
@@ -33,56 +33,65 @@ static void read_marks(const struct recording *recording, enum table_type table,
         marks[i].name[MARK_NAME_SIZE - 1] = '\0';
 }
 
-/* A slot that has another number belongs to a mark that was too new for the copy. */
-static bool search(const struct recording *recording, uint64_t time, struct file_mark *found)
+struct file_mark mark_numbered(const struct recording *recording, uint64_t number)
 {
     struct range range = range_of(recording);
-    bool is_found = false;
+    struct file_mark mark = {0};
+
+    if (number >= range.first && number < range.end)
+        read_marks(recording, TABLE_MARKS, (number - 1) % range.slots, 1, &mark);
+    return mark.number == number ? mark : (struct file_mark){0};
+}
+
+/* A mark that is missing from the range was too new for the copy. */
+static struct file_mark search(const struct recording *recording, uint64_t time)
+{
+    struct range range = range_of(recording);
+    struct file_mark found = {0};
 
     while (range.first < range.end) {
         uint64_t middle = range.first + (range.end - range.first) / 2;
-        struct file_mark mark;
+        struct file_mark mark = mark_numbered(recording, middle);
 
-        read_marks(recording, TABLE_MARKS, (middle - 1) % range.slots, 1, &mark);
-        if (mark.number == middle && mark.time <= time) {
-            *found = mark;
-            is_found = true;
+        if (mark.number && mark.time <= time) {
+            found = mark;
             range.first = middle + 1;
         } else {
             range.end = middle;
         }
     }
-    return is_found;
+    return found;
 }
 
-static bool find(const struct recording *recording, uint32_t lane, enum kept_reason reason,
-                 uint64_t time, struct file_mark *mark)
+static struct file_mark find(const struct recording *recording, uint32_t lane,
+                             enum kept_reason reason, uint64_t time)
 {
-    if (search(recording, time, mark))
-        return true;
-    read_marks(recording, TABLE_KEPT_MARKS, (uint64_t)lane * KEPT_REASONS + reason, 1, mark);
-    return mark->number && mark->time <= time;
+    struct file_mark mark = search(recording, time);
+
+    if (!mark.number)
+        read_marks(recording, TABLE_KEPT_MARKS, (uint64_t)lane * KEPT_REASONS + reason, 1, &mark);
+    return mark.number && mark.time <= time ? mark : (struct file_mark){0};
 }
 
-bool mark_at_end(const struct recording *recording, struct file_mark *mark)
+struct file_mark mark_at_end(const struct recording *recording)
 {
-    return search(recording, UINT64_MAX, mark);
+    return search(recording, UINT64_MAX);
 }
 
-bool mark_at_peak(const struct recording *recording, const struct recorded_lane *lane,
-                  struct file_mark *mark)
+struct file_mark mark_at_peak(const struct recording *recording, const struct recorded_lane *lane)
 {
-    return find(recording, lane->number, KEPT_FOR_PEAK, lane->totals.peak_time, mark);
+    return find(recording, lane->number, KEPT_FOR_PEAK, lane->totals.peak_time);
 }
 
 /* A copy may have been told of a failure, and not of what led to it. */
-bool mark_at_failure(const struct recording *recording, const struct recorded_lane *lane,
-                     struct file_mark *mark)
+struct file_mark mark_at_failure(const struct recording *recording,
+                                 const struct recorded_lane *lane)
 {
     const struct file_failure *failure = recorded_failure(lane);
 
-    return failure && failure->time <= lane->totals.last_time &&
-           find(recording, lane->number, KEPT_FOR_FAILURE, failure->time, mark);
+    if (!failure || failure->time > lane->totals.last_time)
+        return (struct file_mark){0};
+    return find(recording, lane->number, KEPT_FOR_FAILURE, failure->time);
 }
 
 struct stretches {

@@ -5,13 +5,15 @@
 
 #include "trace/read/recording.h"
 
-/* Each of these finds the mark that was in force, or returns false if there was none yet. Its name
- * is terminated, and may hold any bytes. */
-bool mark_at_end(const struct recording *recording, struct file_mark *mark);
-bool mark_at_peak(const struct recording *recording, const struct recorded_lane *lane,
-                  struct file_mark *mark);
-bool mark_at_failure(const struct recording *recording, const struct recorded_lane *lane,
-                     struct file_mark *mark);
+/* Each of these returns the mark that was in force, or all zeroes if there was none. Its name is
+ * terminated, and may hold any bytes. */
+struct file_mark mark_at_end(const struct recording *recording);
+struct file_mark mark_at_peak(const struct recording *recording, const struct recorded_lane *lane);
+struct file_mark mark_at_failure(const struct recording *recording,
+                                 const struct recorded_lane *lane);
+
+/* All zeroes if the ring doesn't hold it. */
+struct file_mark mark_numbered(const struct recording *recording, uint64_t number);
 
 /* How many the ring has overwritten. */
 uint64_t marks_lost(const struct recording *recording);

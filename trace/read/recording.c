@@ -131,10 +131,7 @@ struct recording *recording_open(int descriptor, struct problem *refusal)
             recording->lanes[extent->lane] = read_lane(recording, extent->lane);
     }
     read_sites(recording);
-
-    struct file_mark latest;
-    if (mark_at_end(recording, &latest))
-        recording->last_time = size_max(recording->last_time, latest.time);
+    recording->last_time = size_max(recording->last_time, mark_at_end(recording).time);
     return recording;
 }
 

@@ -50,6 +50,7 @@ const COLOURS = 8;
 const colour = (index) => (index >= 0 && index < COLOURS ? `var(--c${index})` : "var(--other)");
 const swatch = (paint) => html("i", {class: "swatch", style: `background: ${paint}`});
 const named = (text) => html("span", {class: "name"}, text);
+const inMark = (mark) => (mark ? ` in “${mark.name}”${mark.after ? ` after “${mark.after}”` : ""}` : "");
 const hint = (text) => html("p", {class: "hint"}, text);
 
 // `entries` are pairs of a colour and a label.

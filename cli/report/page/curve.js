@@ -8,6 +8,7 @@ const PLOT = {
   height: 300
 };
 const HEADROOM = 1.04;
+const MARK_LETTERS = 24;
 
 function bandsOf({streams, stream_count: total}, memory) {
   const plain = memory === "device" ? "synchronous calls" : "live";
@@ -69,7 +70,26 @@ function axes(x, y, from, to, top, width) {
   return marks;
 }
 
-function plot(memory, bands, all, [from, to], width, zoom) {
+// A tick for each of the program's marks that has room, and its name where that has too.
+function ruler(program, x, bottom) {
+  const parts = [];
+  let [tickEnd, nameEnd] = [-Infinity, -Infinity];
+  for (const {name, from} of program) {
+    const at = x(from);
+    const label = name.length > MARK_LETTERS ? `${name.slice(0, MARK_LETTERS - 1)}…` : name;
+    const end = at + 7 * label.length + 10;
+    const isNamed = at >= nameEnd && end <= x(Infinity);
+    if (at < tickEnd) continue;
+    tickEnd = at + 4;
+    parts.push(svg("line", {class: "tick", x1: at, x2: at, y1: bottom, y2: bottom - (isNamed ? 22 : 6)}));
+    if (!isNamed) continue;
+    nameEnd = end;
+    parts.push(svg("text", {class: "note mark", x: at + 3, y: bottom - 11}, label));
+  }
+  return parts;
+}
+
+function plot(memory, program, bands, all, [from, to], width, zoom) {
   const steps = all.filter((step) => step.to >= from && step.from <= to);
   const top = HEADROOM * Math.max(1024, ...steps.map((step) => Math.max(step.live, step.reserved)));
   const inner = width - PLOT.left - PLOT.right;
@@ -98,18 +118,19 @@ function plot(memory, bands, all, [from, to], width, zoom) {
   marks.push(svg(
       "path",
       {class: "floor", d: `M${x(from)} ${y(steps[0]?.least ?? 0)}${line((step) => step.least)}`}));
+  marks.push(...ruler(program.filter((mark) => isShown(mark.from)), x, y(0)));
   if (memory.peak_live_bytes && isShown(memory.peak_time)) {
     const height = y(memory.peak_live_bytes);
     const reserved = y(top / HEADROOM);
     const above = height - reserved < 30 ? Math.min(height, reserved) : height;
     marks.push(svg("circle", {cx: x(memory.peak_time), cy: height, r: 3.5, fill: "var(--ink)"}));
     marks.push(
-        note(memory.peak_time, Math.max(26, above - 7), `peak ${size(memory.peak_live_bytes)}`));
+        note(memory.peak_time, Math.max(26, above - 7), `peak ${size(memory.peak_live_bytes)}${inMark(memory.peak_mark)}`));
   }
   if (memory.failure && isShown(memory.failure.time)) {
     const at = x(memory.failure.time);
     marks.push(svg("line", {class: "marker", x1: at, x2: at, y1: 2, y2: y(0)}));
-    marks.push(note(memory.failure.time, 11, "out of memory", "alarm"));
+    marks.push(note(memory.failure.time, 11, `out of memory${inMark(memory.failure_mark)}`, "alarm"));
   }
 
   const cursor = svg("rect", {class: "cursor", y: PLOT.top, height: y(0) - PLOT.top, width: 0});
@@ -134,7 +155,8 @@ function plot(memory, bands, all, [from, to], width, zoom) {
           const [left, right] = rangeTo(time).map(x);
           const step = steps.findLast((it) => it.from <= time);
           fill(cursor, {x: left, width: Math.max(1.5, right - left)}, []);
-          if (step) showTip(event, describeStep(step, time, bands));
+          const mark = program.find((it) => it.from <= time && time < it.to);
+          if (step) showTip(event, describeStep(step, time, mark, bands));
         },
         pointerup(event) {
           const range = rangeTo(timeAt(event));
@@ -149,12 +171,12 @@ function plot(memory, bands, all, [from, to], width, zoom) {
       marks, cursor);
 }
 
-function describeStep(step, time, bands) {
+function describeStep(step, time, mark, bands) {
   const live =
       step.least < step.live ? `${size(step.least)} to ${size(step.live)}` : size(step.live);
   const parts = step.bands.map(
       (bytes, i) => bytes > 0 && [swatch(bands[i][0]), `${size(bytes)} ${bands[i][1]}`]);
-  return [duration(time), `${live} live; ${size(step.reserved)} reserved`, ...parts.reverse()];
+  return [duration(time) + inMark(mark), `${live} live; ${size(step.reserved)} reserved`, ...parts.reverse()];
 }
 
 function drawCurve(process, memory) {
@@ -171,11 +193,18 @@ function drawCurve(process, memory) {
         start > 0 && start < end && button("Newest events", () => draw([start, end])),
         range && button("Whole run", () => draw())
       ],
-      plot(memory, bands, steps, range ?? [0, end], width, draw),
+      plot(memory, process.marks, bands, steps, range ?? [0, end], width, draw),
       legend([...used, ["var(--idle); outline: 1px solid var(--faint)", "reserved"]]),
       hint(
           "Colour is the most that was live in each interval, and the line the " +
           `least: a line that keeps rising is a leak. Drag to zoom.${loss}`),
   );
   draw();
+}
+
+function drawMarks({by_mark: all}) {
+  const change = (bytes) => (bytes ? (bytes < 0 ? "−" : "+") + size(Math.abs(bytes)) : "0");
+  const rows = all.map(
+      (it) => [named(it.name), number(it.count), size(it.peak_live_bytes), change(it.mean_change_bytes)]);
+  if (rows.length) card("marks", "Marks").show([], table(["mark", "times", "peak live", "each adds"], rows));
 }

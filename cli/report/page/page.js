@@ -65,7 +65,7 @@ function heading(process) {
       warnings.map((text) => text && html("p", {class: "alarm"}, text)));
 }
 
-function failureNotice({state}, {failure, failures}, names) {
+function failureNotice({state}, {failure, failures, failure_mark: mark}, names) {
   const idle = Math.max(0, failure.reserved - failure.live);
   const limit = failure.limit === null ? "" : ` GPUPOOL_LIMIT was ${size(failure.limit)}.`;
   const cause = state === "imported" ?
@@ -76,7 +76,7 @@ function failureNotice({state}, {failure, failures}, names) {
       "section", {class: "failure"},
       html(
           "p", {}, html("span", {class: "alarm"}, "Out of memory: "),
-          `${size(failure.bytes)} was refused at ${duration(failure.time)}, ` +
+          `${size(failure.bytes)} was refused at ${duration(failure.time)}${inMark(mark)}, ` +
               "asked for by ",
           named(names.holder(failure.site)),
           failures > 1 && ` (the last of ${number(failures)} refusals)`),
@@ -132,6 +132,7 @@ function drawMemory(main, process, memory) {
             "Reserved memory holds the smaller ones too."),
   ]);
   drawCurve(process, memory);
+  drawMarks(memory);
   drawHolders("peak", "Who held the peak", memory.peak, flames.peak, names, process);
   drawMap(memory, names);
   drawHolders("end", `Still live ${ending}`, memory.end, flames.end, names, process);

@@ -63,7 +63,12 @@ def test_phases_and_numbered_steps_get_a_row_each(record, memory, gpupool):
         "step #": (40, 100 * MIB, 0),
     }
     assert (device["peak_mark"]["name"], device["peak_mark"]["after"]) == ("backward", "step 7")
-    assert device["steps"] == dict(name="step #", count=40, trend="level", bytes_per_step=None)
+    assert device["steps"] == {
+        "name": "step #",
+        "count": 40,
+        "trend": "level",
+        "bytes_per_step": None,
+    }
     assert device["failure_mark"] is None
     text = " ".join(gpupool("report", "t").stdout.split())
     assert '40 of "step #"; from each to the next, live memory is level' in text
@@ -90,24 +95,26 @@ for step in range(1, 41):
     assert memory(record(script))["verdict"]["finding"] == finding
 
 
-def test_level_steps_clear_a_caller_whose_blocks_pile_up(record, memory):
+@pytest.mark.parametrize(
+    ("ending", "is_leak"), [("free(*kept); mark('request')", False), ("free(*kept)", True)]
+)
+def test_what_piles_up_in_a_step_that_ends_level_is_no_leak(record, memory, ending, is_leak):
     script = """
 import time
-for step in range(12):
+began = time.monotonic()
+for _ in range(12):
     mark("request")
-    time.sleep(0.05 * (step == 0))
     free(allocate(1))
-mark("request")
+pause, kept = max(0.005, (time.monotonic() - began) / 10), []
+for _ in range(60):
+    kept.append(allocate(4))
+    free(allocate(1))
+    time.sleep(pause)
 EXTRA
 """
-    # The last request is cut short, with all that it would have freed still live.
-    piling = "for _ in range(60): allocate(4); free(allocate(1)); time.sleep(0.002)"
-    slow_start = script.replace("0.05", "0.5")
-    device = memory(record(slow_start, piling))
-    assert (device["steps"]["trend"], device["growing"]) == ("level", [])
-
-    # One that goes on for far longer than any other is no step.
-    assert memory(record(script.replace("0.05", "0"), piling))["verdict"]["finding"] == "leak"
+    device = memory(record(script, ending))
+    assert device["steps"]["trend"] == "level"
+    assert (device["verdict"]["finding"] == "leak") == is_leak
 
 
 def test_the_copy_made_at_a_failure_names_its_mark(record, memory, tmp_path):

@@ -81,7 +81,7 @@ def test_version_1_gives_its_events(dump, sample):
     assert set(events) == {"allocate", "free", "grow", "release", "stall", "fail", "mark"}
     assert ",".join(rows[3].values()) == (
         "7000000,4242,2,device,0,2,legacy,0x1,allocate,0x7f1006400000,4194304,async,pooled,,"
-        "remember (train.py:57)"
+        "remember (train.py:57),"
     )
     assert rows[-2]["caller"] == '\'=epoch "1", é'
 

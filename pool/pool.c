@@ -98,16 +98,30 @@ struct piece *pool_take(struct pool *pool, struct timeline *taker, size_t size, 
     return piece;
 }
 
+static void spread(struct pool *pool, struct piece *piece, size_t length)
+{
+    while (piece->block.size < length)
+        buddy_absorb(&pool->buddy, &piece->block,
+                     &carve(pool, piece->block.next, length - piece->block.size)->block);
+}
+
 struct piece *pool_take_run(struct piece *first, size_t length)
 {
     struct pool *pool = piece_chunk(first)->pool;
     struct piece *piece = carve(pool, &first->block, length);
 
-    while (piece->block.size < length)
-        buddy_absorb(&pool->buddy, &piece->block,
-                     &carve(pool, piece->block.next, length - piece->block.size)->block);
+    spread(pool, piece, length);
     count_live(pool, piece);
     return piece;
+}
+
+void pool_extend(struct piece *piece, size_t length)
+{
+    struct pool *pool = piece_chunk(piece)->pool;
+
+    pool->used -= piece->block.size;
+    spread(pool, piece, length);
+    pool->used += piece->block.size;
 }
 
 void pool_put(struct piece *piece)
@@ -195,6 +209,14 @@ struct piece *pool_split(struct piece *piece, size_t length)
 struct piece *pool_cut(struct piece *piece, size_t size)
 {
     return pool_split(piece, size + pool_padding(&piece->block, size));
+}
+
+void pool_rejoin(struct piece *piece, struct piece *rest)
+{
+    struct pool_chunk *chunk = piece_chunk(piece);
+
+    chunk->live_pieces--;
+    buddy_absorb(&chunk->pool->buddy, &piece->block, &rest->block);
 }
 
 void pool_remove_chunk(struct piece *piece)

@@ -111,6 +111,12 @@ static inline size_t pool_round(size_t size)
     return align_up(size, pool_alignment(size));
 }
 
+/* The largest request that takes no more than `size`. */
+static inline size_t pool_round_down(size_t size)
+{
+    return align_down(size, pool_alignment(size));
+}
+
 static inline enum shelf pool_shelf(const struct pool *pool, size_t size)
 {
     return size < POOL_PAGE_ALIGNED_FROM && !pool->is_arena ? SHELF_SMALL : SHELF_LARGE;
@@ -206,6 +212,9 @@ struct piece *pool_take(struct pool *pool, struct timeline *taker, size_t size, 
  * taker must be ordered after them all: see pool/runs.h. */
 struct piece *pool_take_run(struct piece *first, size_t length);
 
+/* Lengthens a live piece to `length`, over the free blocks after it, likewise. */
+void pool_extend(struct piece *piece, size_t length);
+
 /* Frees a live piece that nothing can touch any more. */
 void pool_put(struct piece *piece);
 
@@ -224,6 +233,9 @@ struct piece *pool_add_chunk(struct pool *pool, uintptr_t address, size_t length
 struct piece *pool_split(struct piece *piece, size_t length);
 struct piece *pool_cut(struct piece *piece, size_t size);
 
+/* Undoes a split. */
+void pool_rejoin(struct piece *piece, struct piece *rest);
+
 /* Forgets the chunk that the live `piece` spans. */
 void pool_remove_chunk(struct piece *piece);
 
@@ -231,6 +243,13 @@ void pool_remove_chunk(struct piece *piece);
 struct pool_chunk *pool_chunk_at(const struct pool *pool, uintptr_t address);
 
 size_t pool_largest_free(const struct pool *pool);
+
+/* The bytes in chunks with no live piece, whoever sized them. */
+size_t pool_idle_chunk_bytes(const struct pool *pool);
+
+/* The largest request that adjacent free blocks could hold, once all are settled, and the first of
+ * those. Takes a step for each block. */
+size_t pool_largest_request(const struct pool *pool, struct piece **first);
 
 /* Walks the whole pool. Returns NULL, or the first broken invariant in words. */
 const char *pool_check(const struct pool *pool);

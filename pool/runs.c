@@ -155,6 +155,18 @@ struct run run_with_block(struct block *block, const struct timeline *taker, siz
     return run_around(&(struct search){.taker = taker, .size = size}, block);
 }
 
+bool run_extends(const struct piece *piece, const struct timeline *taker, size_t length)
+{
+    const struct block *last = &piece->block;
+
+    while (block_end(last) - piece->block.address < length) {
+        if (!may_join(&(struct search){.taker = taker}, last->next))
+            return false;
+        last = last->next;
+    }
+    return true;
+}
+
 static bool may_all_join(const struct search *search, const struct chunk *chunk)
 {
     for (const struct block *block = chunk->first; block; block = block->next)

@@ -21,6 +21,9 @@ struct run run_for_request(struct pool *pool, const struct timeline *taker, size
 /* A run with no obstacle that fits `size`, and has `block` in it. */
 struct run run_with_block(struct block *block, const struct timeline *taker, size_t size);
 
+/* True if free blocks that `taker` is ordered after would lengthen the live `piece` to `length`. */
+bool run_extends(const struct piece *piece, const struct timeline *taker, size_t length);
+
 /* True if `taker`, or for NULL anyone, is ordered after all that can touch the free `piece`. */
 bool piece_is_ready(const struct piece *piece, const struct timeline *taker);
 

@@ -26,6 +26,43 @@ size_t pool_largest_free(const struct pool *pool)
     return largest;
 }
 
+size_t pool_idle_chunk_bytes(const struct pool *pool)
+{
+    size_t bytes = 0;
+
+    list_for_each (struct pool_chunk, chunk, &pool->idle_chunks, idle_link)
+        bytes += chunk->chunk.size;
+    return bytes;
+}
+
+static size_t largest_request_between(const struct block *first, uintptr_t end)
+{
+    size_t paged = size_excess(align_down(end, POOL_PAGE), align_up(first->address, POOL_PAGE));
+
+    if (paged >= POOL_PAGE_ALIGNED_FROM)
+        return paged;
+    return size_min(end - first->address, POOL_PAGE_ALIGNED_FROM - POOL_GRANULE);
+}
+
+size_t pool_largest_request(const struct pool *pool, struct piece **first)
+{
+    size_t largest = 0;
+
+    list_for_each (struct chunk, chunk, &pool->buddy.chunks, link) {
+        const struct block *start = chunk->first;
+
+        for (const struct block *block = start; block; block = block->next) {
+            if (!block_is_free(block)) {
+                start = block->next;
+            } else if (largest_request_between(start, block_end(block)) > largest) {
+                largest = largest_request_between(start, block_end(block));
+                *first = piece_of(start);
+            }
+        }
+    }
+    return largest;
+}
+
 /* Adds the bytes on the shelves to `*filed`. */
 static const char *check_shelves(const struct bins *shelves, size_t *filed)
 {

@@ -231,7 +231,7 @@ FAST_PATH CUresult allocate_in_stream(struct request *request)
     struct stream_name name;
     struct stream *stream;
 
-    if (capture_is_underway() && capture_affects(request->stream))
+    if (capture_takes_in(request->stream))
         return forward_into_graph(request);
     TRY(stream_name_of(request->stream, &name));
     TRY(stream_lock(&name, &stream));
@@ -251,7 +251,7 @@ CUresult devices_allocate_from(struct request *request, CUmemoryPool pool)
     struct stream_name name;
     struct stream *stream;
 
-    if (capture_is_underway() && capture_affects(request->stream))
+    if (capture_takes_in(request->stream))
         return forward_into_graph(request);
     TRY(stream_name_of(request->stream, &name));
     TRY(host ? stream_lock_in(host, &name, &stream) : stream_lock(&name, &stream));

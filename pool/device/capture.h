@@ -24,6 +24,12 @@ static inline bool capture_involves(const struct context_facts *context)
 /* True unless work queued on `stream` now would simply run. No lock may be held. */
 bool capture_affects(CUstream stream);
 
+/* The same, but asks the driver only if there may be a capture. */
+static inline bool capture_takes_in(CUstream stream)
+{
+    return (capture_is_underway() || unlikely(devices.is_unwatched)) && capture_affects(stream);
+}
+
 /* The stream or context has been destroyed, and any capture that began there with it. */
 void capture_forget_stream(CUstream stream);
 void capture_forget_context(CUcontext context);

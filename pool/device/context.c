@@ -35,7 +35,9 @@ static CUresult ask_about_current(struct context_facts *facts)
     if (DRIVER(cuStreamGetGreenCtx) &&
         !INSIST(DRIVER(cuStreamGetGreenCtx)(CU_STREAM_LEGACY, &facts->green)))
         facts->green = NULL;
-    return DRIVER(cuCtxGetDevice)(&facts->ordinal);
+    if (devices.is_unwatched)
+ TRY(DRIVER(cuCtxGetId)(facts->handle, &facts->id));
+ return DRIVER(cuCtxGetDevice)(&facts->ordinal);
 }
 
 CUresult context_ask(CUcontext handle, struct context_facts *facts)

@@ -43,6 +43,7 @@ struct context_facts {
     CUcontext handle;
     CUdevice ordinal;
     CUgreenCtx green;
+    unsigned long long id; /* asked only if the program is unwatched */
 };
 
 enum access_reason {
@@ -82,6 +83,7 @@ struct stream {
     CUstream handle; /* NULL once the stream is gone; the record stays until its work is over */
     uintptr_t key;
     void *label;      /* the observer's */
+    uint64_t driver_id; /* 0 until devices_notice_changes has been told it */
     bool is_blocking; /* a created stream that is ordered with the legacy one */
 
     uint64_t owed;         /* the newest ticket that some memory waits for */
@@ -165,6 +167,7 @@ extern struct devices {
     const struct observer *observer;
     unsigned served;           /* enum served */
     unsigned blocking_streams; /* that there have been, at least; it stops at 2 */
+    bool is_unwatched;         /* any stream may be gone, or capturing, at any time */
     uint64_t mempool_version;
     struct stopwatch stopwatch;
     int slots; /* none beyond these is in use */

@@ -109,6 +109,12 @@ struct observer {
 void devices_start(const struct driver *driver, const struct options *options,
                    const struct observer *observer);
 
+/* Follows devices_start, for an owner that doesn't see the program's own calls. Its driver is of
+ * CUDA 12 or newer, and it comes here before each call that concerns a device. `stream_id` is the
+ * driver's, or 0 if there is no stream or that is capturing. */
+void devices_start_unwatched(void);
+CUresult devices_notice_changes(CUdevice device, CUstream stream, uint64_t stream_id);
+
 /* From now on, every allocation is forwarded. */
 void devices_stop_pooling(void);
 
@@ -208,6 +214,7 @@ CUresult devices_close_import(uintptr_t address, const struct call *call);
 struct placement {
     uintptr_t address;
     size_t size;
+    uintptr_t chunk;      /* where that allocation starts, if it is a pool's */
     uint64_t id;          /* never reused, and unlike any of the driver's */
     CUcontext context;    /* that it seems to be from, or NULL */
     CUmemoryPool mempool; /* that it seems to be from, or NULL */
@@ -227,6 +234,9 @@ struct device_usage {
     size_t used, reserved; /* in live pooled blocks, and in chunks */
     size_t direct;         /* in the driver's own allocations */
     size_t largest_pooled; /* of the current context's pool; 0 until that starts */
+    size_t largest_free;
+    size_t idle;     /* in chunks with no live block */
+    size_t released; /* in all the chunks that have gone back */
 };
 
 struct device_usage devices_usage(CUdevice device);
@@ -236,6 +246,9 @@ uint64_t devices_count_allocations(CUdevice device);
 
 /* Gives back the device's idle chunks, waiting for pending frees. Returns how many bytes went. */
 size_t devices_release_idle(CUdevice device);
+
+/* The same for those that can go without a wait. */
+size_t devices_release_finished(CUdevice device);
 
 /* Walks every pool. Returns NULL, or the first broken invariant in words. */
 const char *devices_check(void);

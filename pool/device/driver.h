@@ -6,6 +6,7 @@
 /* Declares every variant of each function under its exported name, and renames none. */
 #define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
+#include <stdbool.h>
 
 /* Every driver since CUDA 10.1 has these. */
 #define DRIVER_FUNCTIONS(X)       \
@@ -37,6 +38,7 @@
 #define OPTIONAL_DRIVER_FUNCTIONS(X) \
     X(cuCtxDisablePeerAccess)        \
     X(cuCtxEnablePeerAccess)         \
+    X(cuCtxGetId)                    \
     X(cuCtxRecordEvent)              \
     X(cuDeviceGetDefaultMemPool)     \
     X(cuDeviceGetMemPool)            \
@@ -66,6 +68,12 @@ struct driver {
 #undef DRIVER_FIELD
 };
 
+/* Whether an error about a context says that it has ended. */
+static inline bool context_is_gone(CUresult error)
+{
+    return error == CUDA_ERROR_CONTEXT_IS_DESTROYED || error == CUDA_ERROR_INVALID_CONTEXT;
+}
+
 /* Fills `table` with what `find` gives. Returns the name of a function that is needed and missing,
  * or NULL. */
 static inline const char *driver_fill(struct driver *table, void *handle,
@@ -74,12 +82,12 @@ static inline const char *driver_fill(struct driver *table, void *handle,
     const char *missing = NULL;
 
 #define FIND(name) *(void **)&table->name = find(handle, #name);
-#define REQUIRE(name) missing = table->name ? missing : #name;
+#define NOTE_IF_MISSING(name) missing = table->name ? missing : #name;
     DRIVER_FUNCTIONS(FIND)
     OPTIONAL_DRIVER_FUNCTIONS(FIND)
-    DRIVER_FUNCTIONS(REQUIRE)
+    DRIVER_FUNCTIONS(NOTE_IF_MISSING)
 #undef FIND
-#undef REQUIRE
+#undef NOTE_IF_MISSING
     return missing;
 }
 

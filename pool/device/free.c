@@ -212,7 +212,7 @@ static CUresult free_in_stream(uintptr_t address, CUstream handle)
     struct allocation *allocation;
     struct stream *stream;
 
-    if (capture_is_underway() && capture_affects(handle))
+    if (capture_takes_in(handle))
         return free_in_capture(address, handle);
     TRY(stream_name_of(handle, &name));
     TRY(lock_records(address, &name, &allocation, &stream));

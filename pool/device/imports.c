@@ -187,7 +187,7 @@ enum whereabouts imports_locate(uintptr_t address, struct placement *placement)
 
         if (address - start < import->export.size) {
             *placement = (struct placement){start, import->export.size,
-                                            block_id(DEVICE_SLOTS, import->serial), NULL, NULL};
+                                            .id = block_id(DEVICE_SLOTS, import->serial)};
             whereabouts = IN_LIVE_BLOCK;
             break;
         }

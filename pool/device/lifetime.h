@@ -2,10 +2,13 @@
 #ifndef POOL_DEVICE_LIFETIME_H
 #define POOL_DEVICE_LIFETIME_H
 
-#include "base/lock.h"
+#include "pool/device/device.h"
 
 /* While it is held, no context ends or revives. Taken before any gate. */
 extern struct lock lifetime_lock;
+
+/* The context has ended unseen, and its handle may be another's by now. */
+void lifetime_note_loss(const struct context_facts *context);
 
 void lifetime_forget_all(void);
 

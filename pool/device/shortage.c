@@ -148,7 +148,7 @@ CUresult job_run(struct job *job, CUresult (*attempt)(struct job *))
     return result;
 }
 
-size_t devices_release_idle(CUdevice ordinal)
+static size_t release_idle(CUdevice ordinal, enum patience patience)
 {
     struct device *device = device_if_used(ordinal);
 
@@ -158,12 +158,23 @@ size_t devices_release_idle(CUdevice ordinal)
     lock_acquire(&device->lock);
     struct relaxation relaxation = visit_begin(device);
     size_t before = device->released;
-    drain(device);
-    reclaim(device, NULL, WAIT_FOR_IT);
-    size_t released = device->released - before;
+    if (patience == WAIT_FOR_IT)
+ drain(device);
+ reclaim(device, NULL, patience);
+ size_t released = device->released - before;
     visit_end(device, relaxation);
     lock_release(&device->lock);
     return released;
+}
+
+size_t devices_release_idle(CUdevice ordinal)
+{
+    return release_idle(ordinal, WAIT_FOR_IT);
+}
+
+size_t devices_release_finished(CUdevice ordinal)
+{
+    return release_idle(ordinal, ONLY_ASK);
 }
 
 CUresult devices_rescue(CUdevice ordinal, const struct call *call)

@@ -213,7 +213,7 @@ static bool is_fenced(const struct stream *stream)
 
 static bool can_be_named(const struct stream *stream)
 {
-    return stream->handle && stream->handle != CU_STREAM_PER_THREAD &&
+    return stream->handle && stream->handle != CU_STREAM_PER_THREAD && !devices.is_unwatched &&
            !capture_involves(&stream->context->facts);
 }
 
@@ -234,7 +234,7 @@ static void fence_late(struct stream *stream)
 void stream_prepare_question(const struct stream_name *name)
 {
     if (name->context || !load_relaxed(&devices.blocking_streams) ||
-        (capture_is_underway() && capture_affects(name->handle)))
+        capture_takes_in(name->handle))
         return;
 
     struct stream *stream = device_search(stream_find_resident, name);
@@ -261,10 +261,11 @@ static void ask_stream(struct stream *stream, CUresult (*function)(CUstream))
 }
 
 /* For a pinned stream whose newest frees have no fence. An event on the legacy stream would be a
- * barrier that the program never asked for; a wait on a created one would hold up its destruction.
- */
+ * barrier that the program never asked for; a wait on a created one would hold up its destruction; and a question about an unwatched context could break a capture. */
 static void catch_up_unfenced(struct stream *stream, enum patience patience)
 {
+    if (devices.is_unwatched && patience == ONLY_ASK)
+        return;
     if (!can_be_named(stream))
         context_catch_up(stream->context, patience);
     else if (patience == ONLY_ASK && !stream->is_blocking)

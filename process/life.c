@@ -1,4 +1,5 @@
-/* Start-up, fork and exit. None of them calls the driver, which may not be there, or be gone. */
+#include "process/life.h"
+
 #include <pthread.h>
 
 #include "process/explain.h"
@@ -11,13 +12,13 @@ static void after_fork_in_child(void)
     explain_after_fork_in_child();
 }
 
-__attribute__((constructor)) static void start_up(void)
+void process_start(void)
 {
     process_options();
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
-__attribute__((destructor)) static void shut_down(void)
+void process_end(void)
 {
     explain_at_exit();
     if (loaded_transport)

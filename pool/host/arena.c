@@ -191,8 +191,9 @@ struct block *arena_grow(struct arena *arena, size_t size)
 struct pages_usage pages_usage(void)
 {
     page_heap_lock();
-    struct pages_usage usage = {page_heap.used, idle_bytes() + page_heap.withheld_bytes,
-                                page_heap.buddy.reserved, page_heap.direct, page_heap.limit};
+    struct pages_usage usage = {page_heap.used,           idle_bytes() + page_heap.withheld_bytes,
+                                page_heap.buddy.reserved, page_heap.direct,
+                                page_heap.limit,          page_heap.largest_pooled};
     page_heap_unlock();
     return usage;
 }

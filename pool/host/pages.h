@@ -57,7 +57,7 @@ struct pages_usage {
     size_t idle; /* free, and probably resident */
     size_t mapped;
     size_t direct; /* the part of `used` that has mappings of its own */
-    size_t limit;
+    size_t limit, largest_pooled;
 };
 
 struct pages_usage pages_usage(void);

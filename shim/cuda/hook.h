@@ -37,6 +37,12 @@ enum driver_state driver_find(const void *clue);
  * there is not the program's doing, and must not come back to the pools. */
 extern __thread bool is_in_hook;
 
+FAST_PATH void hook_begin(void)
+{
+    is_in_hook = true;
+    host_exempt_begin();
+}
+
 /* Returns false if the call must go to hook_bypass instead. */
 FAST_PATH bool hook_enter(enum hook_id id)
 {
@@ -45,9 +51,8 @@ FAST_PATH bool hook_enter(enum hook_id id)
          driver_find(NULL) != DRIVER_READY) ||
         unlikely(!real.next[id]))
         return false;
-    is_in_hook = true;
-    host_exempt_begin();
-    return true;
+    hook_begin();
+ return true;
 }
 
 FAST_PATH void hook_leave(void)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/habitat.h"
 #include "shim/host/exempt.h"
 #include "shim/host/fork.h"
 #include "shim/host/next.h"
@@ -254,4 +255,26 @@ EXPORT void *pvalloc(size_t size)
 EXPORT size_t malloc_usable_size(void *block)
 {
     return block ? usable_size(block) : 0;
+}
+
+/* The API takes the general paths, which say who called. */
+
+void *habitat_allocate(size_t size, size_t alignment, bool is_zeroed, const void *caller)
+{
+    return allocate(size, alignment, is_zeroed, caller);
+}
+
+void *habitat_reallocate(void *block, size_t size, const void *caller)
+{
+    return reallocate(block, size, caller);
+}
+
+void habitat_free(void *block, const void *caller)
+{
+    release(block, caller);
+}
+
+void habitat_trim(void)
+{
+    malloc_trim(0);
 }

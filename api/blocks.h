@@ -1,0 +1,18 @@
+/* The life of a block, in any kind of resource. The contracts are those of gpupool.h. */
+#ifndef API_BLOCKS_H
+#define API_BLOCKS_H
+
+#include "api/resource.h"
+
+gpupool_status block_allocate(gpupool_pool *pool, size_t size, struct wishes wishes,
+                              CUstream stream, void **block, const void *caller);
+gpupool_status block_reallocate(gpupool_pool *pool, void **block, size_t size, CUstream stream,
+                                const void *caller);
+gpupool_status block_retain(gpupool_pool *pool, void *block);
+gpupool_status block_record_use(gpupool_pool *pool, void *block, CUstream stream);
+
+/* Drops that many references at once. */
+gpupool_status block_free(gpupool_pool *pool, void *block, size_t references, CUstream stream,
+                          const void *caller);
+
+#endif

@@ -1,0 +1,113 @@
+/* A device's default pool: the pools behind cudaMalloc and cudaMallocAsync. */
+#include "api/errand.h"
+#include "api/places.h"
+#include "pool/pool.h"
+#include "process/origin.h"
+#include "trace/recorder.h"
+
+static gpupool_status check_stream(const struct errand *errand)
+{
+    CUdevice device = errand->resource->place;
+    CUcontext context;
+
+    PASS(CUDA(cuStreamGetCtx, errand->stream, &context));
+    if (context != errand->context.handle)
+        PASS(CUDA_IN(context, CUDA(cuCtxGetDevice, &device)));
+    REQUIRE(device == errand->resource->place, "the stream is on device %d, and the pool on %d",
+            device, errand->resource->place);
+    return GPUPOOL_OK;
+}
+
+/* The result of `call` to the device pools, on the errand's stream. */
+#define IN_POOLS(errand, call) \
+    WITH_DEVICES((errand)->resource->place, (errand)->stream, (errand)->stream_id, call)
+
+static gpupool_status allocate(const struct errand *errand, struct lease *lease,
+                               struct wishes *wishes)
+{
+    enum memory_kind kind = errand->stream ? MEMORY_ASYNC : MEMORY_SYNC;
+    struct request request = {kind, lease->size, errand->stream,
+                              .origin = origin_of(errand->caller, kind)};
+
+    (void)wishes;
+    if (errand->stream)
+        PASS(check_stream(errand));
+
+    CUresult result = IN_POOLS(errand, devices_allocate(&request));
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return place_refuse(errand->resource->place, lease->size);
+    lease->address = (void *)request.address;
+    return cuda_status(result, "the allocation");
+}
+
+static CUresult synchronize(const struct call *call)
+{
+    (void)call;
+    return cuda.cuCtxSynchronize();
+}
+
+/* The driver's free of a stream-ordered block waits for nothing, but ours must. */
+static gpupool_status free_block(const struct errand *errand, struct lease *lease)
+{
+    static const struct call wait = {synchronize};
+
+    if (lease->stream && !errand->stream)
+        PASS(cuda_status(IN_POOLS(errand, devices_synchronize_context(NULL, &wait)), "the wait"));
+    return cuda_status(IN_POOLS(errand, devices_free((uintptr_t)lease->address, errand->stream)),
+                       "the free");
+}
+
+static CUresult release_idle(CUdevice device, bool may_wait)
+{
+    (may_wait ? devices_release_idle : devices_release_finished)(device);
+    return CUDA_SUCCESS;
+}
+
+/* Under the preload, the wait itself may give memory back. */
+static gpupool_status release(const struct errand *errand, size_t *released)
+{
+    CUdevice device = errand->resource->place;
+    size_t before = devices_usage(device).released;
+
+    if (errand->stream)
+        PASS(errand_wait(errand));
+    PASS(cuda_status(IN_POOLS(errand, release_idle(device, !errand->stream)), "the release"));
+    *released = devices_usage(device).released - before;
+    return GPUPOOL_OK;
+}
+
+static gpupool_status measure(const struct errand *errand, gpupool_stats *stats)
+{
+    CUdevice device = errand->resource->place;
+    size_t room;
+
+    PASS(place_room(errand, &room));
+    PASS(place_limit(device, &stats->limit));
+
+    struct device_usage usage = devices_usage(device);
+    struct trace_totals totals = trace_totals(device);
+    stats->live = totals.live;
+    stats->peak_live = totals.peak_live;
+    stats->used = usage.used;
+    stats->direct = usage.direct;
+    stats->reserved = usage.reserved + usage.direct;
+    stats->peak_reserved = totals.peak_reserved;
+    stats->smallest_pooled = POOL_GRANULE;
+    stats->largest_pooled = usage.largest_pooled ? usage.largest_pooled : SIZE_MAX;
+    stats->largest_allocation = pool_round_down(size_max(room, usage.largest_free));
+    stats->percent_free = percent_free(usage.used, usage.reserved);
+    stats->allocations = totals.allocations;
+    stats->failures = totals.failures;
+    return GPUPOOL_OK;
+}
+
+struct resource *device_default_new(void)
+{
+    static const struct resource_type type = {.can_be_captured = true,
+                                              .allocate = allocate,
+                                              .free = free_block,
+                                              .release = release,
+                                              .measure = measure};
+
+    return resource_new(&type, sizeof(struct resource));
+}

@@ -1,0 +1,138 @@
+#include "api/queues.h"
+
+#include <stdlib.h>
+
+#include "pool/runs.h"
+
+struct queue {
+    struct timeline timeline;
+    unsigned long long stream_id;
+    struct link spare_fences; /* their events are of the stream's context */
+};
+
+static struct queue *queue_of(struct timeline *timeline)
+{
+    return container_of(timeline, struct queue, timeline);
+}
+
+gpupool_status queues_find(struct queues *queues, const struct errand *errand,
+                           struct timeline **timeline)
+{
+    struct queue *queue = map_get(&queues->by_stream, errand->stream_id);
+
+    if (unlikely(!queue)) {
+        queue = malloc(sizeof(*queue));
+        if (!queue || !map_put(&queues->by_stream, errand->stream_id, queue)) {
+            free(queue);
+            return NO_RECORDS;
+        }
+        timeline_init(&queue->timeline, queues->pool, ++queues->ticket);
+        queue->stream_id = errand->stream_id;
+        list_init(&queue->spare_fences);
+    }
+    *timeline = &queue->timeline;
+    return GPUPOOL_OK;
+}
+
+static gpupool_status record_fence(struct queue *queue, CUstream stream, struct fence **recorded)
+{
+    if (list_is_empty(&queue->spare_fences)) {
+        struct fence *fresh = calloc(1, sizeof(*fresh));
+
+        if (!fresh)
+            return NO_RECORDS;
+        fresh->spares = &queue->spare_fences;
+        list_append(fresh->spares, &fresh->link);
+    }
+
+    struct fence *fence = container_of(queue->spare_fences.next, struct fence, link);
+    CUevent event = fence->event;
+    gpupool_status status = cuda_record(&event, stream);
+
+    fence->event = event;
+    PASS(status);
+    list_remove(&fence->link);
+    fence->holders = 1;
+    fence->state = FENCE_RECORDED;
+    *recorded = fence;
+    return GPUPOOL_OK;
+}
+
+gpupool_status queues_put(struct queues *queues, const struct errand *errand, struct piece *piece)
+{
+    struct timeline *timeline;
+    struct fence *fence;
+
+    if (!errand->stream) {
+        pool_put(piece);
+        return GPUPOOL_OK;
+    }
+    PASS(queues_find(queues, errand, &timeline));
+    PASS(record_fence(queue_of(timeline), errand->stream, &fence));
+    fence->ticket = ++queues->ticket;
+    pool_put_pending(piece, timeline, fence->ticket, fence);
+    return GPUPOOL_OK;
+}
+
+static void drop(struct queues *queues, struct queue *queue, bool are_events_alive)
+{
+    list_for_each (struct fence, fence, &queue->spare_fences, link) {
+        if (are_events_alive && fence->event)
+            CUDA_INSIST(cuEventDestroy_v2, fence->event);
+        free(fence);
+    }
+    timeline_finish(&queue->timeline);
+    map_remove(&queues->by_stream, queue->stream_id);
+    free(queue);
+}
+
+/* Settles the timeline up to the piece at `link`, if that free is over. */
+static CUresult reach(struct timeline *timeline, struct link *link, bool may_wait)
+{
+    const struct fence *fence = container_of(link, struct piece, queue)->fence;
+    CUresult result = (may_wait ? cuda.cuEventSynchronize : cuda.cuEventQuery)(fence->event);
+
+    if (result == CUDA_SUCCESS)
+        timeline_settle(timeline, fence->ticket);
+    return result;
+}
+
+/* The newest free first: if it is over, one question settles them all. */
+static gpupool_status settle(struct timeline *timeline, bool may_wait)
+{
+    struct link *pending = &timeline->pending;
+    CUresult result = list_is_empty(pending) ? CUDA_SUCCESS : reach(timeline, pending->prev, may_wait);
+
+    if (result != CUDA_ERROR_NOT_READY)
+        return cuda_status(result, "waiting for a free");
+    while (pending->next != pending->prev && reach(timeline, pending->next, false) == CUDA_SUCCESS)
+        continue;
+    return GPUPOOL_OK;
+}
+
+gpupool_status queues_settle(struct queues *queues, bool may_wait, const struct timeline *kept)
+{
+    list_for_each (struct timeline, timeline, &queues->pool->timelines, link) {
+        PASS(settle(timeline, may_wait));
+        if (timeline != kept && list_is_empty(&timeline->pending))
+            drop(queues, queue_of(timeline), true);
+    }
+    return GPUPOOL_OK;
+}
+
+gpupool_status queues_wait_for(const struct errand *errand, struct timeline *taker,
+                               const struct piece *obstacle)
+{
+    PASS(CUDA(cuStreamWaitEvent, errand->stream, obstacle->fence->event, 0));
+    timeline_note_wait(obstacle->timeline, taker, obstacle->fence->ticket);
+    return GPUPOOL_OK;
+}
+
+void queues_forget(struct queues *queues)
+{
+    list_for_each (struct timeline, timeline, &queues->pool->timelines, link) {
+        timeline_settle(timeline, UINT64_MAX);
+        drop(queues, queue_of(timeline), false);
+    }
+    map_clear(&queues->by_stream);
+}

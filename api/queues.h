@@ -1,0 +1,32 @@
+/* Stream order for a pool of one's own. Each free on a stream records a fence, so nothing here needs
+ * a stream after its call: the caller may destroy it. The pool's lock is held throughout. */
+#ifndef API_QUEUES_H
+#define API_QUEUES_H
+
+#include "api/resource.h"
+#include "pool/pool.h"
+
+struct queues {
+    struct pool *pool;
+    struct map by_stream;
+    uint64_t ticket;
+};
+
+/* The timeline of the errand's stream, made if need be. It lasts until the next queues_settle. */
+gpupool_status queues_find(struct queues *queues, const struct errand *errand,
+                           struct timeline **timeline);
+
+/* Frees a live piece in the order of the errand's stream, or at once if it has none. */
+gpupool_status queues_put(struct queues *queues, const struct errand *errand, struct piece *piece);
+
+/* Settles the frees that are over, on all streams. Drops the idle timelines, but for `kept`. */
+gpupool_status queues_settle(struct queues *queues, bool may_wait, const struct timeline *kept);
+
+/* Makes the errand's stream, whose timeline is `taker`, wait for the free of `obstacle`. */
+gpupool_status queues_wait_for(const struct errand *errand, struct timeline *taker,
+                               const struct piece *obstacle);
+
+/* Settles and drops everything, and calls no driver: the events have ended with their context. */
+void queues_forget(struct queues *queues);
+
+#endif

@@ -1,0 +1,37 @@
+/* The start and end of libgpupool-api.so, which stays idle if libgpupool.so is preloaded. */
+#include <dlfcn.h>
+
+#include "api/habitat.h"
+#include "include/gpupool.h"
+#include "process/life.h"
+#include "standalone/host.h"
+
+const bool habitat_is_preloaded = false;
+void *habitat_superior;
+
+/* However we were loaded, the program's handle searches the global scope of the first namespace,
+ * where a preloaded library comes before any copy of this one. */
+static void *open_preloaded(void)
+{
+    void *program = dlopen(NULL, RTLD_LAZY);
+    __typeof__(gpupool_is_preloaded) *is_preloaded =
+        program ? dlsym(program, "gpupool_is_preloaded") : NULL;
+
+    dlerror();
+    return is_preloaded && is_preloaded() ? program : NULL;
+}
+
+__attribute__((constructor)) static void start_up(void)
+{
+    habitat_superior = open_preloaded();
+    if (!habitat_superior) {
+        process_start();
+        host_start();
+    }
+}
+
+__attribute__((destructor)) static void shut_down(void)
+{
+    if (!habitat_superior)
+        process_end();
+}

@@ -42,11 +42,19 @@ static inline void list_remove(struct link *link)
     link->next->prev = link->prev;
 }
 
+/* The element that `link` belongs to, at `offset` in it; or NULL, if that is the list itself. */
+static inline void *list_element(const struct link *list, struct link *link, size_t offset)
+{
+    return link == list ? NULL : (char *)link - offset;
+}
+
+#define list_after(type, position, list, member) \
+    ((type *)list_element(list, (position)->next, offsetof(type, member)))
+
 /* Declares `item` and points it at each element in turn. The body may remove `item`. */
-#define list_for_each(type, item, list, member)                             \
-    for (type *item = container_of((list)->next, type, member),             \
-              *item##_next = container_of(item->member.next, type, member); \
-         &item->member != (list);                                           \
-         item = item##_next, item##_next = container_of(item->member.next, type, member))
+#define list_for_each(type, item, list, member)                                       \
+    for (type *item = list_after(type, list, list, member), *item##_next;             \
+         item && (item##_next = list_after(type, &item->member, list, member), true); \
+         item = item##_next)
 
 #endif

@@ -7,8 +7,13 @@
 #include "pool/host/ram.h"
 #include "pool/sizing.h"
 
-/* Arenas start this far apart, below the libraries, whose addresses are already random. */
-#define ARENA_SPACING ((uintptr_t)2 << 40)
+/* Arenas start this far apart, below the libraries, whose addresses are already random.
+ * ThreadSanitizer lets a program map only within a third of a TiB below its own code. */
+#ifdef __SANITIZE_THREAD__
+#define ARENA_SPACING (128 * GIB)
+#else
+#define ARENA_SPACING (2048 * GIB)
+#endif
 
 /* An arena starts in small pages, so that a shell doesn't pay for a huge one. */
 #define SMALL_PAGED (4 * MIB)
@@ -44,6 +49,7 @@ void page_heap_unlock(void)
         page_heap.reported = held;
         page_heap.hooks.on_held(held);
     }
+    store_relaxed(&page_heap.sweepable, sweepable_bytes());
     lock_release(&page_heap.lock);
 }
 

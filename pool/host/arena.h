@@ -12,8 +12,12 @@
 #define POOL_HOST_ARENA_H
 
 #include "base/lock.h"
+#include "base/size.h"
 #include "pool/buddy.h"
 #include "pool/host/pages.h"
+
+/* The idle bytes that no sweep gives back. */
+#define AUTO_KEEP (16 * MIB)
 
 struct arena {
     struct chunk *frontier; /* the chunk that grows, or NULL */
@@ -46,8 +50,9 @@ struct page_heap {
     struct sizing_options options;
     struct pages_hooks hooks;
     size_t limit, largest_pooled;
-    size_t sized;    /* the bytes in chunks whose size the user chose */
-    size_t reported; /* what on_held last heard */
+    size_t sized;     /* the bytes in chunks whose size the user chose */
+    size_t reported;  /* what on_held last heard */
+    size_t sweepable; /* as of the last unlock: the one word that is read without the lock */
 
     size_t allowance;  /* how much may be held before growth has to be paid for in idle pages */
     size_t least_idle; /* since `second` began */
@@ -77,13 +82,24 @@ static inline bool is_idle(const struct block *block)
 
 static inline size_t idle_bytes(void)
 {
-    return load_relaxed(&page_heap.arenas[ARENA_SLABS].idle.bytes) +
-           load_relaxed(&page_heap.arenas[ARENA_LARGE].idle.bytes);
+    return page_heap.arenas[ARENA_SLABS].idle.bytes + page_heap.arenas[ARENA_LARGE].idle.bytes;
 }
 
 static inline size_t held_bytes(void)
 {
     return page_heap.used + idle_bytes() + page_heap.withheld_bytes;
+}
+
+/* The idle bytes that fill the chunks that the user sized. */
+static inline size_t sized_idle(void)
+{
+    return size_excess(page_heap.sized, page_heap.used);
+}
+
+static inline size_t sweepable_bytes(void)
+{
+    return page_heap.options.keep == KEEP_AUTO ? size_excess(idle_bytes(), AUTO_KEEP + sized_idle())
+                                               : 0;
 }
 
 /* Everything below is called with the lock held, apart from the first. */

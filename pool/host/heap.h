@@ -38,7 +38,8 @@ bool heap_trim(struct cache *cache, size_t keep);
 void heap_before_fork(void);
 void heap_after_fork(bool is_child);
 
-/* Walks the whole heap. Returns NULL, or the first broken invariant in words. */
+/* Walks the whole heap, which no other thread may be using. Returns NULL, or the first broken
+ * invariant in words. */
 const char *heap_check(void);
 
 #endif

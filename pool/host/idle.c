@@ -11,7 +11,6 @@
 #include "pool/host/atlas.h"
 #include "pool/host/kernel.h"
 
-#define AUTO_KEEP (16 * MIB)
 #define FREES_PER_CLOCK_READING 32
 
 #define LEAST_SLACK (4 * MIB)
@@ -168,17 +167,9 @@ bool pages_trim(size_t keep)
     return has_released;
 }
 
-/* The idle bytes that fill the chunks that the user sized. */
-static size_t sized_idle(void)
-{
-    return size_excess(load_relaxed(&page_heap.sized), load_relaxed(&page_heap.used));
-}
-
 size_t pages_sweepable(void)
 {
-    if (load_relaxed(&page_heap.options.keep) != KEEP_AUTO)
-        return 0;
-    return size_excess(idle_bytes(), AUTO_KEEP + sized_idle());
+    return load_relaxed(&page_heap.sweepable);
 }
 
 /* Returns the low mark of the idle bytes over all the seconds that are remembered. */
@@ -202,7 +193,7 @@ SLOW_PATH static void sweep(uint64_t now)
         return;
 
     size_t needed = size_excess(idle_bytes(), close_seconds(now));
-    size_t unneeded = size_excess(pages_sweepable(), needed);
+    size_t unneeded = size_excess(sweepable_bytes(), needed);
 
     for (size_t i = 0; i < PAGES_IDLE_SECONDS; i++)
         page_heap.low_marks[i] = size_excess(page_heap.low_marks[i], unneeded);
@@ -224,7 +215,7 @@ void idle_after_free(void)
     size_t keep = page_heap.options.keep;
 
     if (likely(keep == KEEP_AUTO)) {
-        if (unlikely(++page_heap.frees % FREES_PER_CLOCK_READING == 0) && pages_sweepable())
+        if (unlikely(++page_heap.frees % FREES_PER_CLOCK_READING == 0) && sweepable_bytes())
             sweep(clock_ns());
     } else if (size_excess(idle_bytes(), sized_idle()) > keep) {
         release(idle_bytes() - sized_idle() - keep, ARCH_PAGE);

@@ -127,8 +127,10 @@ unsigned slabs_take(unsigned size_class, void **end, unsigned count)
         struct slab *slab = create(size_class);
         if (!slab)
             return 0;
+
+        /* First, ahead of any shelved meanwhile: only a free ends a slab, so each must be used. */
         lock_acquire(&shelf->lock);
-        list_append(&shelf->slabs, &slab->link);
+        list_insert_after(&shelf->slabs, &slab->link);
         shelf->free_count += slab->capacity;
     }
     while (taken < count && !list_is_empty(&shelf->slabs)) {
@@ -193,8 +195,12 @@ size_t slabs_free_bytes(void)
 {
     size_t bytes = 0;
 
-    for (unsigned size_class = 1; size_class < CLASSES; size_class++)
-        bytes += load_relaxed(&shelves[size_class].free_count) * class_size(size_class);
+    for (unsigned size_class = 1; size_class < CLASSES; size_class++) {
+        struct shelf *shelf = lock_shelf(size_class);
+
+        bytes += shelf->free_count * class_size(size_class);
+        lock_release(&shelf->lock);
+    }
     return bytes;
 }
 

@@ -104,7 +104,7 @@ static const char *transport_in(const char *name)
 static int notice_library(struct dl_phdr_info *info, size_t size, void *is_first)
 {
     static __thread unsigned long long changes;
-    static unsigned long long unloads; /* the loader's lock is held */
+    static unsigned long long unloads;
 
     (void)size;
     if (*(bool *)is_first && changes == info->dlpi_adds + info->dlpi_subs)
@@ -113,11 +113,11 @@ static int notice_library(struct dl_phdr_info *info, size_t size, void *is_first
     changes = info->dlpi_adds + info->dlpi_subs;
 
     /* Another library may now be where one was. */
-    if (unloads != info->dlpi_subs)
+    if (__atomic_exchange_n(&unloads, info->dlpi_subs, __ATOMIC_RELAXED) != info->dlpi_subs)
         store_relaxed(&libraries, NULL);
-    unloads = info->dlpi_subs;
 
-    const char *transport = loaded_transport ? NULL : transport_in(basename(info->dlpi_name));
+    const char *transport =
+        load_relaxed(&loaded_transport) ? NULL : transport_in(basename(info->dlpi_name));
     if (transport)
         store_relaxed(&loaded_transport, transport);
     return 0;

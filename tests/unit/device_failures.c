@@ -15,6 +15,13 @@
 #define PAST_THE_END 2
 #define SMALL (96 * KIB)
 
+/* A process is costly under AddressSanitizer. Each run of the test then fails other calls. */
+#ifdef __SANITIZE_ADDRESS__
+#define STRIDE 4
+#else
+#define STRIDE THINNING
+#endif
+
 static const char *const modes[] = {
     "GPUSIM_MEMORY=256M",
     "GPUSIM_MEMORY=256M GPUPOOL_KEEP=0 GPUPOOL_POOL=all",
@@ -328,7 +335,7 @@ UNIT_LOOP_TEST(any_driver_call_may_fail, COUNT_OF(modes) * COUNT_OF(errors))
     snprintf(settings, sizeof(settings), "GPUSIM_DEVICES=2 %s", sweep.mode);
     while (!(WIFEXITED(status) && WEXITSTATUS(status) == PAST_THE_END) &&
            failures < MOST_FAILURES) {
-        sweep.nth++;
+        sweep.nth += sweep.nth ? STRIDE : 1 + _i % STRIDE;
         pid_t child = fork();
 
         if (child == 0) {

@@ -4,18 +4,7 @@
 
 #include "base/clock.h"
 #include "pool/host/arena.h"
-#include "pool/host/heap.h"
-#include "pool/host/slabs.h"
-#include "tests/unit/unit.h"
-
-static struct cache no_cache;
-
-static void configure(struct sizing_options options, struct pages_hooks hooks)
-{
-    if (!options.limit.bytes)
-        options.limit.bytes = LIMIT_NONE;
-    pages_configure(&options, hooks);
-}
+#include "tests/unit/host_fixture.h"
 
 static char *allocate(size_t size)
 {
@@ -28,16 +17,6 @@ static char *allocate(size_t size)
 static void release(void *block)
 {
     heap_free(&no_cache, block);
-}
-
-static void require_empty(void)
-{
-    require_no_fault(heap_check());
-    heap_trim(&no_cache, 0);
-    require_no_fault(heap_check());
-
-    struct pages_usage usage = pages_usage();
-    ck_assert_uint_eq(usage.used + usage.idle + usage.mapped + slabs_free_bytes(), 0);
 }
 
 UNIT_TEST(each_size_gets_the_smallest_class_that_holds_it)
@@ -114,65 +93,18 @@ UNIT_TEST(only_a_cache_that_both_spills_and_refills_deepens_and_not_without_boun
     require_empty();
 }
 
-struct held {
-    char *block;
-    size_t size;
-    char byte;
-};
-
-/* At least a byte in every page, which keeps large blocks quick to check. */
-static void stamp(const struct held *held)
+UNIT_LOOP_TEST(random_calls_keep_contents_and_the_whole_heap_valid, HEAP_SETTINGS)
 {
-    for (size_t i = 0; i < held->size; i += 1 + i / 4 % ARCH_PAGE)
-        held->block[i] = held->byte;
-}
-
-static void require_stamp(const char *block, size_t size, char byte)
-{
-    for (size_t i = 0; i < size; i += 1 + i / 4 % ARCH_PAGE)
-        require(block[i] == byte);
-}
-
-static void take_random_step(struct cache *cache, struct held *held, uint64_t *random)
-{
-    size_t size = random_size(random, 22);
-
-    require_stamp(held->block, held->size, held->byte);
-    if (!held->block) {
-        size_t alignment = (size_t)1 << random_below(random, random_below(random, 8) ? 7 : 23);
-        bool is_zeroed = random_below(random, 2);
-
-        held->block = heap_allocate(cache, size, alignment, is_zeroed);
-        require(held->block && (uintptr_t)held->block % size_max(alignment, HEAP_ALIGNMENT) == 0);
-        require_stamp(held->block, is_zeroed ? size : 0, 0);
-    } else if (random_below(random, 2)) {
-        held->block = heap_reallocate(cache, held->block, size);
-        require(held->block);
-        require_stamp(held->block, size_min(size, held->size), held->byte);
-    } else {
-        heap_free(cache, held->block);
-        *held = (struct held){0};
-        return;
-    }
-    require(heap_owns(held->block) && heap_size(held->block) >= size);
-    held->size = size;
-    held->byte = (char)(random_next(random) | 1);
-    stamp(held);
-}
-
-UNIT_LOOP_TEST(random_calls_keep_contents_and_the_whole_heap_valid, 4)
-{
-    static const struct sizing_options settings[] = {
-        {.keep = KEEP_AUTO}, {.keep = KEEP_ALL}, {.keep = MIB}, {.reallocate = MIB}};
     struct cache *caches[] = {cache_create(), cache_create(), &no_cache};
     struct held held[300] = {0};
     uint64_t random = (uint64_t)_i;
 
-    configure(settings[_i], (struct pages_hooks){0});
+    configure(heap_settings[_i], (struct pages_hooks){0});
     for (int step = 1; step <= 12000; step++) {
         struct cache *cache = caches[random_below(&random, COUNT_OF(caches))];
+        struct held *one = &held[random_below(&random, COUNT_OF(held))];
 
-        take_random_step(cache, &held[random_below(&random, COUNT_OF(held))], &random);
+        take_random_step(cache, one, random_size(&random, 22), &random);
         if (step % 2500 == 0)
             heap_trim(cache, random_size(&random, 24));
         if (step % 50 == 0)

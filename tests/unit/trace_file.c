@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "tests/unit/trace_fixture.h"
-#include "trace/read/array.h"
 #include "trace/read/locate.h"
 
 static uint64_t live_in(const char *path)
@@ -16,18 +15,28 @@ static uint64_t live_in(const char *path)
     return open_whole(path)->lanes[0]->totals.live_bytes;
 }
 
+/* Each of these two results lasts until the next. */
+static const char *numbered(const char *prefix, int number)
+{
+    static char text[64];
+
+    snprintf(text, sizeof(text), "%s%d", prefix, number);
+    return text;
+}
+
 static struct trace_list locate(const char *name)
 {
+    static struct trace_list list;
     struct problem problem = {""};
-    struct trace_list list = {0};
 
+    trace_list_clear(&list);
     ck_assert_msg(trace_list_add(&list, name, &problem), "%s", problem.text);
     return list;
 }
 
 static const char *own_trace(void)
 {
-    return locate(string_new("%d", getpid())).items[0].path;
+    return locate(numbered("", getpid())).items[0].path;
 }
 
 static void allocate_ten(void)
@@ -72,7 +81,7 @@ UNIT_TEST(a_file_is_private_and_nothing_is_overwritten)
 
     ck_assert_uint_eq(live_in(TRACE_FILE ".1"), 10);
     ck_assert_uint_eq(live_in(TRACE_FILE), 40);
-    ck_assert_uint_eq(live_in(string_new(TRACE_FILE ".pid%d", second)), 10);
+    ck_assert_uint_eq(live_in(numbered(TRACE_FILE ".pid", second)), 10);
     ck_assert_int_eq(open_whole(TRACE_FILE)->ending, ENDING_RUNNING);
     ck_assert(stat(TRACE_FILE, &status) == 0 && (status.st_mode & ACCESSPERMS) == 0600);
 }
@@ -86,7 +95,7 @@ UNIT_TEST(a_file_that_is_no_trace_is_left_alone)
     ck_assert_int_eq(write(descriptor, "thesis", 6), 6);
     allocate_ten();
     ck_assert_int_eq(read(open(TRACE_FILE, O_RDONLY), text, sizeof(text)), 6);
-    ck_assert_uint_eq(live_in(string_new(TRACE_FILE ".pid%d", getpid())), 10);
+    ck_assert_uint_eq(live_in(numbered(TRACE_FILE ".pid", getpid())), 10);
 }
 
 UNIT_LOOP_TEST(processes_that_start_together_each_get_a_file, 3)
@@ -98,7 +107,7 @@ UNIT_LOOP_TEST(processes_that_start_together_each_get_a_file, 3)
     begin_tracing("1M");
     setenv("GPUPOOL_TRACE", patterns[_i], 1);
     for (size_t i = 0; i < COUNT_OF(children); i++) {
-        setenv("RANK", string_new("%zu", 12 - i), 1);
+        setenv("RANK", numbered("", 12 - (int)i), 1);
         children[i] = start_child(allocate_ten);
     }
     for (size_t i = 0; i < COUNT_OF(children); i++)
@@ -110,6 +119,7 @@ UNIT_LOOP_TEST(processes_that_start_together_each_get_a_file, 3)
         ck_assert(list.items[i].rank == 5 + (int)i && live_in(list.items[i].path) == 10);
     trace_list_add_written(&written, patterns[_i], 0);
     ck_assert_uint_eq(written.count, COUNT_OF(children));
+    trace_list_clear(&written);
     ck_assert_str_eq(said(), "");
 }
 

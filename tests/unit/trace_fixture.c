@@ -48,10 +48,19 @@ const char *said(void)
     return text;
 }
 
+struct recording *try_to_open(int descriptor, struct problem *refusal)
+{
+    static struct recording *latest;
+
+    recording_close(latest);
+    *refusal = (struct problem){""};
+    return latest = recording_open(descriptor, refusal);
+}
+
 struct recording *open_recording(const char *path)
 {
-    struct problem refusal = {""};
-    struct recording *recording = recording_open(open(path, O_RDONLY), &refusal);
+    struct problem refusal;
+    struct recording *recording = try_to_open(open(path, O_RDONLY), &refusal);
 
     ck_assert_msg(recording, "%s: %s", path, refusal.text);
     return recording;
@@ -61,17 +70,19 @@ struct recording *open_whole(const char *path)
 {
     struct recording *recording = open_recording(path);
 
-    free(all_events(recording).items);
+    all_events(recording);
     ck_assert_str_eq(recording->damage.text, "");
     return recording;
 }
 
 struct event_list all_events(struct recording *recording)
 {
+    static struct event_list list;
     struct events *events = events_open(recording);
-    struct event_list list = {0};
     struct event event;
 
+    free(list.items);
+    list = (struct event_list){0};
     while (events_next(events, &event))
         array_append(list.items, list.count, event);
     events_close(events);

@@ -16,6 +16,9 @@ void begin_tracing(const char *ring_size);
 /* What has been written to standard error since begin_tracing. */
 const char *said(void);
 
+/* A recording lasts until the next is opened, and a list of events until the next is made. */
+struct recording *try_to_open(int descriptor, struct problem *refusal);
+
 /* The recording must open, and `open_whole` wants it undamaged as well. */
 struct recording *open_recording(const char *path);
 struct recording *open_whole(const char *path);

@@ -77,7 +77,6 @@ UNIT_TEST(a_mark_knows_its_bytes_after_its_events_are_gone)
     expect_stretch(&list.items[4], "forward", 1000, 1001, 1000);
     ck_assert_uint_eq(recording->lanes[0]->totals.peak_live_bytes, 1500);
     free(list.items);
-    recording_close(recording);
 }
 
 UNIT_TEST(endless_names_take_bounded_room_and_spare_the_marks_of_the_peak_and_the_failure)
@@ -111,7 +110,6 @@ UNIT_TEST(endless_names_take_bounded_room_and_spare_the_marks_of_the_peak_and_th
     ck_assert_str_eq(mark.name, "step 100000");
     ck_assert_uint_eq(recording->last_time, mark.time);
     free(list.items);
-    recording_close(recording);
 }
 
 UNIT_TEST(a_peak_before_the_first_mark_is_in_none)
@@ -123,7 +121,6 @@ UNIT_TEST(a_peak_before_the_first_mark_is_in_none)
 
     struct recording *recording = open_whole(TRACE_FILE);
     ck_assert_uint_eq(mark_at_peak(recording, recording->lanes[0]).number, 0);
-    recording_close(recording);
 }
 
 UNIT_TEST(a_long_name_is_cut_between_characters)
@@ -140,7 +137,6 @@ UNIT_TEST(a_long_name_is_cut_between_characters)
     mark = mark_at_end(recording);
     name[100] = '\0';
     ck_assert_str_eq(mark.name, name);
-    recording_close(recording);
 }
 
 UNIT_TEST(marks_wrap_sooner_in_a_file_that_cannot_grow)
@@ -163,7 +159,6 @@ UNIT_TEST(marks_wrap_sooner_in_a_file_that_cannot_grow)
     mark = mark_at_end(recording);
     ck_assert_str_eq(mark.name, "step 1000");
     ck_assert_uint_gt(marks_lost(recording), 0);
-    recording_close(recording);
 }
 
 static void mark_in_child(void)
@@ -188,7 +183,6 @@ UNIT_TEST(a_child_has_marks_of_its_own)
         mark = mark_at_end(recording);
         ck_assert_str_eq(mark.name, names[i]);
         ck_assert_uint_eq(mark.number, 1);
-        recording_close(recording);
     }
 }
 
@@ -224,5 +218,4 @@ UNIT_TEST(threads_that_mark_at_once_lose_no_mark_and_no_peak)
     struct stretch_list list = all_stretches(recording, 0);
     ck_assert_uint_eq(list.count, (size_t)THREADS * ROUNDS);
     free(list.items);
-    recording_close(recording);
 }

@@ -1,5 +1,6 @@
 /* What is told to the recorder comes back from the reader. */
 #include <errno.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -190,7 +191,8 @@ UNIT_TEST(a_site_names_its_object_and_build)
 
     struct recording *recording = open_whole(TRACE_FILE);
     const struct file_site *site = recording_site(recording, here);
-    ck_assert_str_eq(recording_text(recording, site->file), realpath("/proc/self/exe", NULL));
+    char program[PATH_MAX];
+    ck_assert_str_eq(recording_text(recording, site->file), realpath("/proc/self/exe", program));
     site = recording_site(recording, in_libc);
     ck_assert_ptr_nonnull(strstr(recording_text(recording, site->file), "/libc"));
     ck_assert_uint_ge(strspn(recording_text(recording, site->name), "0123456789abcdef"), 16);

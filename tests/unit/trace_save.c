@@ -15,7 +15,6 @@ static void expect_copy(const char *path, uint64_t live_bytes)
 
     ck_assert_int_eq(recording->ending, ENDING_SAVED);
     ck_assert_uint_eq(recording->lanes[0] ? recording->lanes[0]->totals.live_bytes : 0, live_bytes);
-    recording_close(recording);
 }
 
 UNIT_TEST(a_trace_in_memory_is_saved_even_while_it_is_empty)
@@ -54,7 +53,6 @@ UNIT_TEST(saving_overwrites_neither_the_live_trace_nor_an_earlier_copy)
     struct recording *live = open_whole(TRACE_FILE);
     ck_assert_int_eq(live->ending, ENDING_RUNNING);
     ck_assert_uint_eq(live->lanes[0]->totals.live_bytes, 200);
-    recording_close(live);
 }
 
 UNIT_TEST(a_save_that_fails_says_why_and_leaves_nothing)

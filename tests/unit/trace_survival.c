@@ -88,7 +88,6 @@ static size_t require_true_events(struct recording *recording)
             *before = event->address;
         }
     }
-    free(events.items);
     return events.count;
 }
 
@@ -111,7 +110,7 @@ UNIT_TEST(a_kill_at_any_instant_loses_only_the_call_in_flight)
     uint64_t random = 1;
 
     begin_tracing("32K");
-    for (int round = 0; round < 200; round++) {
+    for (int round = 0; round < 200; round += THINNING) {
         pid_t child = start_writer(slide_for_ever);
 
         usleep((useconds_t)random_below(&random, 1000));
@@ -127,7 +126,6 @@ UNIT_TEST(a_kill_at_any_instant_loses_only_the_call_in_flight)
         require_window(lane, number);
         require(held <= lane->totals.peak_live_bytes &&
                 held + size_of(number) + 1000 >= lane->totals.peak_live_bytes);
-        recording_close(recording);
         unlink(TRACE_FILE);
     }
 }
@@ -138,12 +136,11 @@ UNIT_TEST(a_busy_writer_never_shows_its_reader_a_false_event)
 
     begin_tracing("4M");
     pid_t child = start_writer(slide_for_ever);
-    for (int round = 0; round < 40; round++) {
+    for (int round = 0; round < 40; round += THINNING) {
         struct recording *recording = open_whole(TRACE_FILE);
 
         require(recording->ending == ENDING_RUNNING);
         seen += require_true_events(recording);
-        recording_close(recording);
     }
     kill_writer(child);
     ck_assert_uint_gt(seen, 0);
@@ -170,8 +167,7 @@ static struct recording *open_image(struct image image, struct problem *refusal)
     int descriptor = memfd_create("image", 0);
 
     require(write(descriptor, image.bytes, image.size) == (ssize_t)image.size);
-    *refusal = (struct problem){""};
-    return recording_open(descriptor, refusal);
+    return try_to_open(descriptor, refusal);
 }
 
 UNIT_TEST(a_truncated_file_says_so_and_gives_what_it_has)
@@ -191,7 +187,6 @@ UNIT_TEST(a_truncated_file_says_so_and_gives_what_it_has)
             require(count >= saved);
             saved = count;
         }
-        recording_close(recording);
     }
     ck_assert_uint_eq(saved, 2 * 3000 - WINDOW);
 }
@@ -240,7 +235,6 @@ static void read_everything(struct recording *recording)
         if (recording->lanes[i])
             require(recorded_timeline(recording, recording->lanes[i], spans, &span_ticks) <=
                     TIMELINE_SPANS);
-    free(events.items);
 }
 
 /* The words near the start of each 4 KiB are those that say where everything else is. */
@@ -253,7 +247,7 @@ UNIT_LOOP_TEST(no_damage_crashes_the_reader, 2)
     size_t noticed = 0;
     struct problem refusal;
 
-    for (int round = 0; round < 1000; round++) {
+    for (int round = 0; round < 1000; round += THINNING) {
         memcpy(copy.bytes, image.bytes, image.size);
         for (size_t left = 1 + random_below(&random, 30); left; left--) {
             uint32_t *words =
@@ -268,8 +262,7 @@ UNIT_LOOP_TEST(no_damage_crashes_the_reader, 2)
         if (recording)
             read_everything(recording);
         noticed += !recording || recording->damage.text[0];
-        recording_close(recording);
     }
-    ck_assert_uint_gt(noticed, 500);
+    ck_assert_uint_gt(noticed, 500 / THINNING);
     free(copy.bytes);
 }

@@ -6,6 +6,14 @@
 
 #include "tests/random.h"
 
+/* ThreadSanitizer is slow, and has no race to find in a single thread. So under it, the longest
+ * loops that use only one take one turn in this many. */
+#ifdef __SANITIZE_THREAD__
+#define THINNING 10
+#else
+#define THINNING 1
+#endif
+
 void unit_register(const TTest *test, int runs);
 
 /* Defines a test that runs `runs` times, each in a process of its own, with `_i` counting from 0.

@@ -4,6 +4,22 @@
 
 #define TABLE_BYTES ((size_t)256 << 20)
 
+/* LeakSanitizer looks for pointers in no mapping unless it is told to. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+
+static void note_growth(const struct object_table *table)
+{
+    size_t size = (size_t)(table->end - table->start);
+
+    if (size > table->object_size)
+        __lsan_unregister_root_region(table->start, size - table->object_size);
+    __lsan_register_root_region(table->start, size);
+}
+#else
+#define note_growth(table) ((void)0)
+#endif
+
 static struct object *extend(struct object_table *table)
 {
     if (!table->start) {
@@ -15,6 +31,7 @@ static struct object *extend(struct object_table *table)
     struct object *object = (struct object *)table->end;
     table->end += table->object_size;
     insist(table->end <= table->start + TABLE_BYTES, "room for another handle");
+    note_growth(table);
     return object;
 }
 

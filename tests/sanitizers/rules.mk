@@ -1,0 +1,64 @@
+# The unit and stress tests under the sanitizers. Each sanitizer has a make of its own, in
+# $(BUILD)/sanitizers, where everything is instrumented: the tests, the library and the simulator.
+
+SANITIZER_SEEDS ?= 8
+
+# The fences that ThreadSanitizer warns of are for a reader in another process.
+SANITIZE_address := -fsanitize=address,undefined
+SANITIZE_thread := -fsanitize=thread -Wno-tsan
+
+.PHONY: check-sanitizers check-sanitizer-address check-sanitizer-thread sanitizer-tools
+check-sanitizers: check-sanitizer-address check-sanitizer-thread
+
+# Debian's gcc brings the runtimes with it.
+sanitizer-tools: unit-tools
+	@scripts/system-packages.sh gcc
+
+# The command's tests record their traces with the ordinary library.
+check-sanitizer-address: $(PYTHON) $(BUILD)/libgpupool.so sim
+check-sanitizer-address check-sanitizer-thread: check-sanitizer-%: sanitizer-tools
+	@$(MAKE) -s SANITIZER=$* ORDINARY_BUILD=$(abspath $(BUILD)) BUILD=$(BUILD)/sanitizers/$* \
+	    CUDA_INCLUDE=$(CUDA_INCLUDE) PYTHON=$(PYTHON) CC=gcc LDFLAGS= \
+	    CFLAGS='-O1 -g $(SANITIZE_$*) -fno-sanitize-recover=all' sanitized
+
+ifdef SANITIZER
+RELEASE := $(filter-out -DNDEBUG -flto%,$(RELEASE))
+LOADABLE := $(filter-out -DNDEBUG -flto%,$(LOADABLE))
+
+# A sanitizer owns malloc, and calls dlsym and pthread_atfork before instrumented code can run. So
+# the library is built without those hooks.
+$(BUILD)/release/shim/host/malloc.o $(BUILD)/release/shim/dispatchers.o:
+	@mkdir -p $(@D)
+	$(CC) -c -x c -o $@ /dev/null
+$(BUILD)/release/shim/host/fork.o: RELEASE += -D__register_atfork=not_register_atfork
+
+$(BUILD)/tests/planted: $(BUILD)/debug/tests/sanitizers/planted.o $(BUILD)/debug/core.a
+	@mkdir -p $(@D)
+	$(COMPILE) $(LDFLAGS) -o $@ $^
+
+SANITIZED := tests/sanitizers/run.sh $(BUILD)/tests/planted
+SANITIZED_address := unit generator command
+SANITIZED_thread := unit generator
+PLANTED_address := overflow undefined leak
+PLANTED_thread := race
+
+.PHONY: sanitized sanitized-planted $(SANITIZED_address:%=sanitized-%)
+sanitized: $(SANITIZED_$(SANITIZER):%=sanitized-%)
+$(SANITIZED_$(SANITIZER):%=sanitized-%): | sanitized-planted
+
+sanitized-planted: $(BUILD)/tests/planted
+	$(foreach fault,$(PLANTED_$(SANITIZER)),$(SANITIZED) --planted $(fault) &&) true
+	@echo "$(SANITIZER): each planted fault was caught"
+
+sanitized-unit: $(BUILD)/tests/unit
+	$(SANITIZED) $<
+
+sanitized-generator: $(BUILD)/tests/generator $(BUILD)/libgpupool.so
+	TEST_SEEDS=$(SANITIZER_SEEDS) $(SANITIZED) $^
+
+sanitized-command: $(BUILD)/gpupool
+	mkdir -p $(BUILD)/command
+	ln -sf $(abspath $<) $(addprefix $(ORDINARY_BUILD)/,libgpupool.so sim cuda) $(BUILD)/command
+	BUILD=$(BUILD)/command $(SANITIZED) $(PYTHON) -m pytest -q -p no:cacheprovider \
+	    $(patsubst %,tests/apps/test_%.py,samples import replay)
+endif

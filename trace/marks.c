@@ -26,11 +26,13 @@ static struct file_mark *mark_at(struct marks *marks, struct store *store, uint3
     return reach(&marks->ring, store, shape, slot);
 }
 
-/* The ring grows until it first wraps, so that no mark ever changes its slot. */
+/* The ring grows until it first wraps, so that no mark ever changes its slot. A table's segments
+ * end just short of a power of two, and one slot beyond would double its size. */
 static void grow_ring(struct marks *marks, struct store *store)
 {
     struct file_header *header = store->header;
-    size_t limit = size_max(header->ring_size / sizeof(struct file_mark), FEWEST_MARKS);
+    size_t room = header->ring_size / sizeof(struct file_mark);
+    size_t limit = size_max(size_excess(room, 1U << TABLE_FIRST_SHIFT), FEWEST_MARKS);
 
     if (header->mark_slots == header->marks && header->mark_slots < size_min(limit, MOST_MARKS) &&
         mark_at(marks, store, header->mark_slots))

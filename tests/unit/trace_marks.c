@@ -99,9 +99,9 @@ UNIT_TEST(endless_names_take_bounded_room_and_spare_the_marks_of_the_peak_and_th
     struct recording *recording = open_whole(TRACE_FILE);
     struct stretch_list list = all_stretches(recording, 0);
     ck_assert_uint_eq(recording->lost_events, 0);
-    ck_assert_uint_eq(list.count, 512);
-    ck_assert_uint_eq(marks_lost(recording), 100000 - 512);
-    ck_assert_str_eq(list.items[0].mark.name, "step 99489");
+    ck_assert_uint_eq(list.count, 448);
+    ck_assert_uint_eq(marks_lost(recording), 100000 - 448);
+    ck_assert_str_eq(list.items[0].mark.name, "step 99553");
     mark = mark_at_peak(recording, recording->lanes[0]);
     ck_assert_str_eq(mark.name, "step 700");
     mark = mark_at_failure(recording, recording->lanes[0]);

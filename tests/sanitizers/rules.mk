@@ -22,15 +22,16 @@ check-sanitizer-address check-sanitizer-thread: check-sanitizer-%: sanitizer-too
 	    CFLAGS='-O1 -g $(SANITIZE_$*) -fno-sanitize-recover=all' sanitized
 
 ifdef SANITIZER
+HOOKS := *alloc *memalign *free *free*_sized malloc_usable_size dlsym dlopen __register_atfork
 RELEASE := $(filter-out -DNDEBUG -flto%,$(RELEASE))
 LOADABLE := $(filter-out -DNDEBUG -flto%,$(LOADABLE))
 
 # A sanitizer owns malloc, and calls dlsym and pthread_atfork before instrumented code can run. So
-# the library is built without those hooks.
-$(BUILD)/release/shim/host/malloc.o $(BUILD)/release/shim/dispatchers.o:
+# the library keeps those hooks to itself.
+$(addprefix $(BUILD)/release/shim/,host/malloc.o host/fork.o dispatchers.o): $(BUILD)/release/%.o: %.c
 	@mkdir -p $(@D)
-	$(CC) -c -x c -o $@ /dev/null
-$(BUILD)/release/shim/host/fork.o: RELEASE += -D__register_atfork=not_register_atfork
+	$(COMPILE) $(RELEASE) -c -o $@ $<
+	objcopy --wildcard $(patsubst %,--localize-symbol='%',$(HOOKS) !habitat_*) $@
 
 $(BUILD)/tests/planted: $(BUILD)/debug/tests/sanitizers/planted.o $(BUILD)/debug/core.a
 	@mkdir -p $(@D)

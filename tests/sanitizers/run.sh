@@ -14,7 +14,7 @@ trap 'rm -r "$findings"' EXIT
 trap 'exit 1' INT TERM
 
 # Beside ASan, UBSan writes only to standard error: so it aborts, and ASan files that. The library
-# may be preloaded ahead of the runtime, since it is built without malloc.
+# may be preloaded ahead of the runtime, since it exports no malloc.
 common=halt_on_error=1:log_path=$findings/process:allocator_may_return_null=1
 export ASAN_OPTIONS="$common:handle_abort=1:print_legend=0:verify_asan_link_order=0:detect_stack_use_after_return=1:${ASAN_OPTIONS-}"
 export UBSAN_OPTIONS="$common:abort_on_error=1:${UBSAN_OPTIONS-}"

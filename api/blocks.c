@@ -140,7 +140,8 @@ static gpupool_status give_back(struct errand *errand, struct lease *lease)
     return GPUPOOL_OK;
 }
 
-/* The last holder may name another stream, so each before it leaves its work on record, or waits. */
+/* The last holder may name another stream, so each before it leaves its work on record, or waits.
+ */
 static gpupool_status drop(struct errand *errand, const void *block, size_t references)
 {
     struct resource *resource = errand->resource;

@@ -98,7 +98,7 @@ static gpupool_status ask_id(CUcontext context, unsigned long long *id)
 
 gpupool_status cuda_is_alive(const struct cuda_context *context, bool *is_alive)
 {
-    unsigned long long id;
+    unsigned long long id = 0;
 
     PASS(ask_id(context->handle, &id));
     *is_alive = id && id == context->id;

@@ -12,9 +12,9 @@ gpupool_status errand_open(struct errand *errand, gpupool_pool *pool, const void
     struct resource *resource = object;
     *errand = (struct errand){.resource = resource, .caller = caller, .home = resource->home};
     bool is_open = !resource->is_closing;
- __atomic_add_fetch(&resource->errands, is_open, __ATOMIC_RELAXED);
- handle_unlock(pool);
- REQUIRE(is_open, "the pool is being destroyed");
+    __atomic_add_fetch(&resource->errands, is_open, __ATOMIC_RELAXED);
+    handle_unlock(pool);
+    REQUIRE(is_open, "the pool is being destroyed");
     return GPUPOOL_OK;
 }
 

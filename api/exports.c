@@ -28,18 +28,18 @@ static void *superior_function(void **known, const char *name)
 }
 
 /* Comes first in each export. It compiles to a jump, so the superior sees the real caller. */
-#define DEFER(name, ...)                                                               \
-    do {                                                                               \
-        static void *known;                                                            \
-        if (!habitat_is_preloaded && habitat_superior) \
+#define DEFER(name, ...)                                                                 \
+    do {                                                                                 \
+        static void *known;                                                              \
+        if (!habitat_is_preloaded && habitat_superior)                                   \
             return ((__typeof__(&(name)))superior_function(&known, #name))(__VA_ARGS__); \
     } while (0)
 
 /* The value of `action`, a call on what `handle` stands for. */
-#define ON(handle, action)                      \
-    ({                                          \
+#define ON(handle, action)                     \
+    ({                                         \
         NO_FORK_IF(handle_is_on_host(handle)); \
-        (action);                               \
+        (action);                              \
     })
 
 const char *gpupool_error(void)
@@ -181,6 +181,7 @@ gpupool_status gpupool_scope_drop(gpupool_scope *scope, gpupool_stream stream)
 gpupool_status gpupool_streams_create(int device, size_t count, gpupool_streams **streams)
 {
     DEFER(gpupool_streams_create, device, count, streams);
+    fork_watch();
     return stream_pool_create(device, count, streams);
 }
 
@@ -224,6 +225,7 @@ gpupool_status gpupool_save(const char *path)
 void *gpupool_torch_allocate(size_t size, int device, gpupool_stream stream)
 {
     DEFER(gpupool_torch_allocate, size, device, stream);
+    fork_watch();
     return torch_allocate(size, device, stream, CALLER);
 }
 
@@ -248,6 +250,7 @@ void gpupool_torch_empty_cache(void)
 void *gpupool_cupy_allocate(void *unused, size_t size, int device)
 {
     DEFER(gpupool_cupy_allocate, unused, size, device);
+    fork_watch();
     return cupy_allocate(size, device, CALLER);
 }
 

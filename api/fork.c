@@ -38,16 +38,21 @@ static void resume_child(void)
 
 /* Registered after the heap's handlers, and so prepares before them: the calls that it waits for
  * may need the heap. */
-static void watch_forks(void)
+static void register_handlers(void)
 {
     pthread_atfork(prepare, resume_parent, resume_child);
 }
 
-bool fork_hold(bool condition)
+void fork_watch(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    pthread_once(&once, watch_forks);
+    pthread_once(&once, register_handlers);
+}
+
+bool fork_hold(bool condition)
+{
+    fork_watch();
     if (condition && holds++ == 0)
         pthread_rwlock_rdlock(&barrier);
     return condition;

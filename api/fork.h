@@ -10,6 +10,9 @@
 #define NO_FORK_IF(condition) \
     __attribute__((cleanup(fork_allow), unused)) const bool is_held = fork_hold(condition)
 
+/* Comes before anything that a child would have to forget. A hold implies it. */
+void fork_watch(void);
+
 bool fork_hold(bool condition);
 void fork_allow(const bool *is_held);
 

@@ -1,4 +1,5 @@
-/* What the API needs of the library that it is built into: shim/ for the preload, or standalone/. */
+/* What the API needs of the library that it is built into: shim/ for the preload, or standalone/.
+ */
 #ifndef API_HABITAT_H
 #define API_HABITAT_H
 

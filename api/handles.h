@@ -1,5 +1,6 @@
-/* A handle is a slot's number and its generation, never an address. So one that is stale, made up or
- * of another kind is refused without being followed. Each slot has a lock, for its object to use. */
+/* A handle is a slot's number and its generation, never an address. So one that is stale, made up
+ * or of another kind is refused without being followed. Each slot has a lock, for its object to
+ * use. */
 #ifndef API_HANDLES_H
 #define API_HANDLES_H
 
@@ -13,7 +14,8 @@ enum handle_kind {
     HANDLE_STREAMS,
 };
 
-/* Gives `object` a handle, and returns with that locked. Only one that `is_on_host` outlives a fork.
+/* Gives `object` a handle, and returns with that locked. Only one that `is_on_host` outlives a
+ * fork.
  */
 gpupool_status handle_open(enum handle_kind kind, bool is_on_host, void *object, void **handle);
 
@@ -21,15 +23,15 @@ gpupool_status handle_open(enum handle_kind kind, bool is_on_host, void *object,
 gpupool_status handle_lock(const void *handle, enum handle_kind kind, void **object);
 
 /* The status of `work`, in which `object` is the handle's, with the handle locked. */
-#define WITH_HANDLE(handle, kind, work) \
-    ({ \
-        void *object; \
+#define WITH_HANDLE(handle, kind, work)                                    \
+    ({                                                                     \
+        void *object;                                                      \
         gpupool_status handle_status = handle_lock(handle, kind, &object); \
-        if (handle_status == GPUPOOL_OK) { \
-            handle_status = (work); \
-            handle_unlock(handle); \
-        } \
-        handle_status; \
+        if (handle_status == GPUPOOL_OK) {                                 \
+            handle_status = (work);                                        \
+            handle_unlock(handle);                                         \
+        }                                                                  \
+        handle_status;                                                     \
     })
 
 /* For a handle that is known to be open. */

@@ -1,8 +1,8 @@
 /* The host's default pool: the heap behind malloc. */
 
 #include "api/habitat.h"
-#include "api/resource.h"
 #include "api/places.h"
+#include "api/resource.h"
 #include "pool/host/heap.h"
 #include "trace/recorder.h"
 

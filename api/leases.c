@@ -40,7 +40,8 @@ static bool forget(void *lease, void *resource)
 static bool enter_locked(struct resource *resource, const struct lease *lease)
 {
     struct lease *record = depot_get(&resource->lease_records);
-    struct map_entry *entry = record ? map_claim(&resource->leases, (uintptr_t)lease->address) : NULL;
+    struct map_entry *entry =
+        record ? map_claim(&resource->leases, (uintptr_t)lease->address) : NULL;
 
     if (unlikely(!entry)) {
         if (record)

@@ -1,8 +1,8 @@
 /* A pool of one's own, on the same core and policy as the device pools. The default pinned and
  * managed pools are such pools too.
  *
- * Its blocks are offsets from their chunk's base, so an upstream need keep to no alignment. One lock
- * covers all of it, the upstream's calls included. */
+ * Its blocks are offsets from their chunk's base, so an upstream need keep to no alignment. One
+ * lock covers all of it, the upstream's calls included. */
 #include "api/errand.h"
 #include "api/queues.h"
 #include "api/upstream.h"
@@ -114,7 +114,8 @@ static gpupool_status take_after_others(struct attempt *attempt)
 {
     struct run run;
 
-    while ((run = run_for_request(&attempt->own->pool, attempt->taker, attempt->size, true)).obstacle)
+    while (
+        (run = run_for_request(&attempt->own->pool, attempt->taker, attempt->size, true)).obstacle)
         PASS(queues_wait_for(attempt->errand, attempt->taker, run.obstacle));
     attempt->piece = run.first ? pool_take_run(run.first, run.length) : NULL;
     return GPUPOOL_OK;
@@ -127,7 +128,8 @@ static gpupool_status grow(struct attempt *attempt, size_t length)
 
     do
         status = add_chunk(attempt->own, attempt->errand, length, &attempt->piece);
-    while (status == GPUPOOL_OUT_OF_MEMORY && (length = policy_smaller_chunk(length, attempt->size)));
+    while (status == GPUPOOL_OUT_OF_MEMORY &&
+           (length = policy_smaller_chunk(length, attempt->size)));
     PASS(status);
 
     struct piece *rest = pool_cut(attempt->piece, attempt->size);
@@ -142,8 +144,9 @@ static gpupool_status try_growing(struct attempt *attempt, bool is_final)
     struct own_pool *own = attempt->own;
     size_t length = policy_plan(&own->policy, &own->pool, attempt->size, SIZE_MAX).length, room;
 
-    PASS(shed(own, attempt->errand,
-              is_final ? SIZE_MAX : policy_excess(&own->policy, &own->pool, length, attempt->size)));
+    PASS(
+        shed(own, attempt->errand,
+             is_final ? SIZE_MAX : policy_excess(&own->policy, &own->pool, length, attempt->size)));
     PASS(upstream_room(&own->upstream, attempt->errand, 0, &room));
     if (room < attempt->size && !is_final)
         return GPUPOOL_OK;
@@ -164,7 +167,8 @@ static gpupool_status take_after_everything(struct attempt *attempt)
         return GPUPOOL_OK;
     if (pool_largest_request(&own->pool, &first) < attempt->size)
         return try_growing(attempt, true);
-    attempt->piece = pool_take_run(first, attempt->size + pool_padding(&first->block, attempt->size));
+    attempt->piece =
+        pool_take_run(first, attempt->size + pool_padding(&first->block, attempt->size));
     return GPUPOOL_OK;
 }
 

@@ -1,9 +1,9 @@
 #include "api/places.h"
 
-#include "pool/pool.h"
 #include "base/size.h"
 #include "pool/host/pages.h"
 #include "pool/host/ram.h"
+#include "pool/pool.h"
 #include "process/origin.h"
 
 /* The driver's own call, for the device pools to make at the right moment. */
@@ -58,7 +58,7 @@ gpupool_status place_refuse(gpupool_place place, size_t size)
 static gpupool_status allocate_here(const struct errand *errand, size_t size, void **chunk)
 {
     gpupool_place place = errand->resource->place;
-    struct order order = {.request = {MEMORY_SYNC, size}};
+    struct order order = {.request = {.kind = MEMORY_SYNC, .size = size}};
     struct request *request = &order.request;
 
     if (place < 0) {
@@ -134,8 +134,8 @@ static gpupool_status room_on_device(const struct errand *errand, size_t *room)
                          "cuMemGetInfo"));
 
     struct device_usage usage = devices_usage(device);
-    *room = size_min(free + usage.idle,
-                     size_excess(limit, usage.reserved + usage.direct - usage.idle));
+    *room =
+        size_min(free + usage.idle, size_excess(limit, usage.reserved + usage.direct - usage.idle));
     return GPUPOOL_OK;
 }
 

@@ -20,12 +20,12 @@ gpupool_status place_limit(CUdevice device, size_t *limit);
 gpupool_status place_refuse(gpupool_place place, size_t size);
 
 /* The result of `call` to the device pools. The rest is as for devices_notice_changes. */
-#define WITH_DEVICES(device, stream, stream_id, call)                                       \
-    ({                                                                                      \
-        habitat_enter();                                                                    \
+#define WITH_DEVICES(device, stream, stream_id, call)                                          \
+    ({                                                                                         \
+        habitat_enter();                                                                       \
         CUresult devices_result = devices_notice_changes(device, stream, stream_id) ?: (call); \
-        habitat_leave();                                                                    \
-        devices_result;                                                                     \
+        habitat_leave();                                                                       \
+        devices_result;                                                                        \
     })
 
 #endif

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-
 #include "api/errand.h"
 #include "api/handles.h"
 #include "api/leases.h"

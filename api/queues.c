@@ -101,7 +101,8 @@ static CUresult reach(struct timeline *timeline, struct link *link, bool may_wai
 static gpupool_status settle(struct timeline *timeline, bool may_wait)
 {
     struct link *pending = &timeline->pending;
-    CUresult result = list_is_empty(pending) ? CUDA_SUCCESS : reach(timeline, pending->prev, may_wait);
+    CUresult result =
+        list_is_empty(pending) ? CUDA_SUCCESS : reach(timeline, pending->prev, may_wait);
 
     if (result != CUDA_ERROR_NOT_READY)
         return cuda_status(result, "waiting for a free");

@@ -1,5 +1,5 @@
-/* Stream order for a pool of one's own. Each free on a stream records a fence, so nothing here needs
- * a stream after its call: the caller may destroy it. The pool's lock is held throughout. */
+/* Stream order for a pool of one's own. Each free on a stream records a fence, so nothing here
+ * needs a stream after its call: the caller may destroy it. The pool's lock is held throughout. */
 #ifndef API_QUEUES_H
 #define API_QUEUES_H
 

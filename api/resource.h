@@ -33,7 +33,7 @@ struct resource {
     size_t errands; /* under way; each ends without the lock */
 
     bool is_closing;
- struct cuda_context home; /* that its memory ends with; none for the host or a default device */
+    struct cuda_context home; /* that its memory ends with; none for the host or a default device */
     struct map leases;
     struct depot lease_records;
     size_t live, peak_live;
@@ -77,10 +77,12 @@ struct resource_type {
 
     gpupool_status (*release)(const struct errand *errand, size_t *released);
 
-    /* Completes `stats`, and may overrule the resource's own figures. If a default pool has never been used, the errand has no context. */
+    /* Completes `stats`, and may overrule the resource's own figures. If a default pool has never
+     * been used, the errand has no context. */
     gpupool_status (*measure)(const struct errand *errand, gpupool_stats *stats);
 
-    /* Optional: the first takes what a new pool starts with, or nothing. The second gives back all of the memory, none of which is live. */
+    /* Optional: the first takes what a new pool starts with, or nothing. The second gives back all
+     * of the memory, none of which is live. */
     gpupool_status (*fill)(const struct errand *errand);
     gpupool_status (*empty)(const struct errand *errand);
 };

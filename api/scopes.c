@@ -60,7 +60,8 @@ static struct scope *new_scope(const struct scope_plan *plan)
 
 static int compare_offsets(const void *a, const void *b)
 {
-    size_t first = (*(struct field *const *)a)->offset, second = (*(struct field *const *)b)->offset;
+    size_t first = (*(struct field *const *)a)->offset,
+           second = (*(struct field *const *)b)->offset;
 
     return (first > second) - (first < second);
 }
@@ -75,8 +76,8 @@ static gpupool_status lay_out(struct scope *scope, const gpupool_field *wanted)
         if (offset == GPUPOOL_ANY_OFFSET)
             offset = align_up(end, GPUPOOL_FIELD_ALIGNMENT);
         REQUIRE(size && size < SIZE_LARGEST && offset < SIZE_LARGEST,
-                "field %zu of scope \"%s\" can't have %zu bytes at offset %zu", i, scope->name, size,
-                offset);
+                "field %zu of scope \"%s\" can't have %zu bytes at offset %zu", i, scope->name,
+                size, offset);
         REQUIRE(offset % GPUPOOL_FIELD_ALIGNMENT == 0,
                 "field %zu of scope \"%s\" is at offset %zu, which is no multiple of %d", i,
                 scope->name, offset, GPUPOOL_FIELD_ALIGNMENT);
@@ -102,8 +103,9 @@ static gpupool_status open_scope(struct scope *scope, const struct scope_plan *p
     void *backing;
 
     PASS(lay_out(scope, plan->fields));
-    PASS(block_allocate(plan->pool, scope->size, (struct wishes){.alignment = GPUPOOL_FIELD_ALIGNMENT},
-                        stream, &backing, caller));
+    PASS(block_allocate(plan->pool, scope->size,
+                        (struct wishes){.alignment = GPUPOOL_FIELD_ALIGNMENT}, stream, &backing,
+                        caller));
     scope->backing = backing;
 
     gpupool_status status = handle_open(HANDLE_SCOPE, handle_is_on_host(plan->pool), scope, handle);
@@ -149,8 +151,8 @@ static gpupool_status hand_out(struct scope *scope, size_t index, size_t size, v
     REQUIRE(index < scope->count, "scope \"%s\" has no field %zu", scope->name, index);
 
     struct field *field = &scope->fields[index];
-    REQUIRE(field->state == FIELD_WAITING, "field %zu of scope \"%s\" was handed out already", index,
-            scope->name);
+    REQUIRE(field->state == FIELD_WAITING, "field %zu of scope \"%s\" was handed out already",
+            index, scope->name);
     REQUIRE(size == field->size, "field %zu of scope \"%s\" has %zu bytes, not %zu", index,
             scope->name, field->size, size);
     REQUIRE(scope->calls_left, "scope \"%s\" has had all the calls that it expected", scope->name);
@@ -244,10 +246,9 @@ gpupool_status scope_drop(gpupool_scope *handle, CUstream stream, const void *ca
     PASS(handle_lock(handle, HANDLE_SCOPE, &object));
 
     struct scope *scope = object;
-    gpupool_status status =
-        references_of(scope)
-            ? block_free(scope->pool, scope->backing, references_of(scope), stream, caller)
-            : GPUPOOL_OK;
+    gpupool_status status = references_of(scope) ? block_free(scope->pool, scope->backing,
+                                                              references_of(scope), stream, caller)
+                                                 : GPUPOOL_OK;
     if (status != GPUPOOL_OK && status != GPUPOOL_UNKNOWN_BLOCK) {
         handle_unlock(handle);
         return status;

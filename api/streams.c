@@ -43,8 +43,8 @@ gpupool_status stream_pool_create(int device, size_t count, gpupool_streams **st
 
     REQUIRE_POINTER(streams);
     *streams = NULL;
-    REQUIRE(count && count <= MOST_STREAMS, "a pool has from 1 to %d streams, not %zu", MOST_STREAMS,
-            count);
+    REQUIRE(count && count <= MOST_STREAMS, "a pool has from 1 to %d streams, not %zu",
+            MOST_STREAMS, count);
     PASS(cuda_start(device));
 
     struct stream_pool *pool = calloc(1, sizeof(*pool) + count * sizeof(CUstream));

@@ -14,7 +14,7 @@ gpupool_status upstream_lock(struct upstream *upstream, const struct errand *err
 {
     if (pthread_mutex_lock(&upstream->mutex) != 0)
         return REFUSE(GPUPOOL_BUSY, "an upstream may not call the pool that it serves");
-    *is_lost = upstream->home_id != errand->home.id;
+    *is_lost = errand->home.id && upstream->home_id != errand->home.id;
     if (*is_lost) {
         upstream->home_id = errand->home.id;
         upstream->held = 0;

@@ -216,11 +216,13 @@ gpupool_status gpupool_streams_destroy(gpupool_streams *streams);
 
 /* The trace. */
 
-/* Notes that a step or a phase begins now; the report tells memory by them. A name may repeat. */
+/* Notes that a step or a phase begins now; the report tells memory by them. A name may repeat, and
+ * keeps its first 103 bytes. */
 gpupool_status gpupool_mark(const char *name);
 
-/* Writes the trace as it stands to a file or a directory, named as for GPUPOOL_TRACE. A file that
- * is there already is kept, under a numbered name. */
+/* Writes the trace as it stands to a file or a directory, named as for GPUPOOL_TRACE. Nothing is
+ * overwritten: a finished trace there gets a number, and past anything else the name gains the pid.
+ */
 gpupool_status gpupool_save(const char *path);
 
 /* For PyTorch's CUDAPluggableAllocator, over the devices' default pools. Here stream 0 is the

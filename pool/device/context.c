@@ -36,8 +36,8 @@ static CUresult ask_about_current(struct context_facts *facts)
         !INSIST(DRIVER(cuStreamGetGreenCtx)(CU_STREAM_LEGACY, &facts->green)))
         facts->green = NULL;
     if (devices.is_unwatched)
- TRY(DRIVER(cuCtxGetId)(facts->handle, &facts->id));
- return DRIVER(cuCtxGetDevice)(&facts->ordinal);
+        TRY(DRIVER(cuCtxGetId)(facts->handle, &facts->id));
+    return DRIVER(cuCtxGetDevice)(&facts->ordinal);
 }
 
 CUresult context_ask(CUcontext handle, struct context_facts *facts)

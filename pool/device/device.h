@@ -82,9 +82,9 @@ struct stream {
     struct context *context;
     CUstream handle; /* NULL once the stream is gone; the record stays until its work is over */
     uintptr_t key;
-    void *label;      /* the observer's */
+    void *label;        /* the observer's */
     uint64_t driver_id; /* 0 until devices_notice_changes has been told it */
-    bool is_blocking; /* a created stream that is ordered with the legacy one */
+    bool is_blocking;   /* a created stream that is ordered with the legacy one */
 
     uint64_t owed;         /* the newest ticket that some memory waits for */
     uint64_t last_remnant; /* the ticket of its newest free that left a remnant */

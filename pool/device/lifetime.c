@@ -46,7 +46,7 @@ struct ending {
     /* Asked after a call that succeeded; NULL if the call always ends the context. */
     bool (*has_ended)(const struct ending *ending);
 
- uint64_t lost_id; /* if not 0, the context that had this id has ended unseen */
+    uint64_t lost_id; /* if not 0, the context that had this id has ended unseen */
 };
 
 static bool concerns(const struct context_facts *facts, const void *argument)
@@ -54,8 +54,8 @@ static bool concerns(const struct context_facts *facts, const void *argument)
     const struct ending *ending = argument;
 
     if (ending->lost_id)
- return facts->id == ending->lost_id;
- return facts->handle == ending->handle ||
+        return facts->id == ending->lost_id;
+    return facts->handle == ending->handle ||
            (facts->green && (facts->green == ending->green || facts->ordinal == ending->primary));
 }
 
@@ -74,7 +74,7 @@ static void trim_async(const struct ending *ending, struct device *device)
     struct context *context = first_concerned(ending, device);
 
     if (context && !context->is_guest && !context->facts.green) {
- streams_catch_up(device, NULL, ONLY_ASK);
+        streams_catch_up(device, NULL, ONLY_ASK);
         supply_trim(&device->async, 0);
     }
     visit_end(device, relaxation);
@@ -87,7 +87,7 @@ static bool prepare(const struct ending *ending, struct device *device)
     bool is_concerned = first_concerned(ending, device) != NULL;
     if (is_concerned) {
         if (pool_idle(&device->async.pool) && !ending->lost_id)
- trim_async(ending, device);
+            trim_async(ending, device);
         UNLOCKED(device, (gate_close(&device->gate), 0));
         list_for_each (struct context, context, &device->context_list, link)
             context->is_ending = concerns(&context->facts, ending);
@@ -161,7 +161,7 @@ static void wait_for_work(const struct ending *ending)
 static CUresult end(const struct ending *ending)
 {
     if (!ending->has_ended && !ending->lost_id)
- wait_for_work(ending);
+        wait_for_work(ending);
     lock_acquire(&lifetime_lock);
     CUresult result = end_locked(ending);
     lock_release(&lifetime_lock);

@@ -159,9 +159,9 @@ static size_t release_idle(CUdevice ordinal, enum patience patience)
     struct relaxation relaxation = visit_begin(device);
     size_t before = device->released;
     if (patience == WAIT_FOR_IT)
- drain(device);
- reclaim(device, NULL, patience);
- size_t released = device->released - before;
+        drain(device);
+    reclaim(device, NULL, patience);
+    size_t released = device->released - before;
     visit_end(device, relaxation);
     lock_release(&device->lock);
     return released;

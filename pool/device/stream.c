@@ -233,8 +233,7 @@ static void fence_late(struct stream *stream)
 
 void stream_prepare_question(const struct stream_name *name)
 {
-    if (name->context || !load_relaxed(&devices.blocking_streams) ||
-        capture_takes_in(name->handle))
+    if (name->context || !load_relaxed(&devices.blocking_streams) || capture_takes_in(name->handle))
         return;
 
     struct stream *stream = device_search(stream_find_resident, name);
@@ -261,7 +260,8 @@ static void ask_stream(struct stream *stream, CUresult (*function)(CUstream))
 }
 
 /* For a pinned stream whose newest frees have no fence. An event on the legacy stream would be a
- * barrier that the program never asked for; a wait on a created one would hold up its destruction; and a question about an unwatched context could break a capture. */
+ * barrier that the program never asked for; a wait on a created one would hold up its destruction;
+ * and a question about an unwatched context could break a capture. */
 static void catch_up_unfenced(struct stream *stream, enum patience patience)
 {
     if (devices.is_unwatched && patience == ONLY_ASK)

@@ -79,8 +79,9 @@ struct fence *stream_open_fence(struct stream *stream);
 /* Returns once no other thread is still to record the stream's newest fence. Unlocks. */
 void stream_await_recording(struct stream *stream);
 
-/* Another thread can't name a per-thread stream, to ask about it later, nor anyone an unwatched one. And a free on the legacy
- * stream may be all that stands between two blocking streams' uses of a block. */
+/* Another thread can't name a per-thread stream, to ask about it later, nor anyone an unwatched
+ * one. And a free on the legacy stream may be all that stands between two blocking streams' uses of
+ * a block. */
 FAST_PATH bool stream_fences_every_free(const struct stream *stream)
 {
     return stream->handle == CU_STREAM_PER_THREAD || devices.is_unwatched ||

@@ -57,7 +57,10 @@ enum whereabouts devices_locate(uintptr_t address, struct placement *placement)
         const struct extent *extent = &allocation->extent;
 
         *placement = (struct placement){
-            extent->address, extent->size, piece_chunk(allocation->piece)->chunk.address, block_id(SLOT_OF(device->ordinal), allocation->serial),
+            extent->address,
+            extent->size,
+            piece_chunk(allocation->piece)->chunk.address,
+            block_id(SLOT_OF(device->ordinal), allocation->serial),
             allocation->context && device->range ? allocation->context->facts.handle : NULL,
             extent->kind == MEMORY_ASYNC ? device->mempool.handle : NULL};
         lock_release(&device->lock);
@@ -117,14 +120,15 @@ struct device_usage devices_usage(CUdevice ordinal)
 
     lock_acquire(&device->lock);
     usage.direct = device->direct;
- usage.released = device->released;
+    usage.released = device->released;
     list_for_each (struct supply, supply, &device->supplies, link) {
         usage.used += supply->pool.used;
         usage.reserved += pool_reserved(&supply->pool);
         usage.largest_pooled = size_max(usage.largest_pooled, supply->policy.largest_pooled);
- usage.largest_free = size_max(usage.largest_free, pool_largest_free(&supply->pool));
- usage.idle += supply->pool.has_ranges ? pool_idle(&supply->pool) : pool_idle_chunk_bytes(&supply->pool);
- }
+        usage.largest_free = size_max(usage.largest_free, pool_largest_free(&supply->pool));
+        usage.idle += supply->pool.has_ranges ? pool_idle(&supply->pool)
+                                              : pool_idle_chunk_bytes(&supply->pool);
+    }
     lock_release(&device->lock);
     return usage;
 }

@@ -52,7 +52,7 @@ FAST_PATH bool hook_enter(enum hook_id id)
         unlikely(!real.next[id]))
         return false;
     hook_begin();
- return true;
+    return true;
 }
 
 FAST_PATH void hook_leave(void)

@@ -2,7 +2,6 @@
 
 BUILD := build
 CFLAGS ?= -O2 -g
-PREFIX ?= /usr/local
 
 # NVIDIA's headers come from an installed toolkit, or else scripts/rules.mk fetches them.
 CUDA_ROOT := $(or $(shell CUDA_HOME='$(CUDA_HOME)' scripts/find-toolkit.sh),$(BUILD)/cuda)
@@ -27,7 +26,7 @@ VERSION := $(shell sed -n 's/^.define GPUPOOL_VERSION "\(.*\)"/\1/p' include/gpu
 MAJOR := $(firstword $(subst ., ,$(VERSION)))
 LIBRARIES := $(BUILD)/libgpupool.so $(BUILD)/libgpupool-api.so
 
-.PHONY: all install uninstall clean
+.PHONY: all clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -71,14 +70,9 @@ $(BUILD)/debug/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) -c -o $@ $<
 
-install: all
-	@scripts/install.sh $(BUILD) '$(PREFIX)' '$(DESTDIR)'
-
-uninstall:
-	@scripts/install.sh --remove '$(PREFIX)' '$(DESTDIR)'
-
 clean:
 	$(RM) -r $(BUILD)
 
-include scripts/rules.mk $(sort $(shell find tests -mindepth 2 -name rules.mk)) tests/rules.mk
+include scripts/rules.mk scripts/install/rules.mk
+include $(sort $(shell find tests -mindepth 2 -name rules.mk)) tests/rules.mk
 -include $(shell find $(BUILD) -path $(BUILD)/venv -prune -o -name '*.d' -type f -print 2>/dev/null)

@@ -4,7 +4,7 @@ VENV := $(BUILD)/venv
 
 # An included file is made before any goal, so no rule has to name the headers as a prerequisite.
 ifeq ($(CUDA_INCLUDE),$(BUILD)/cuda/include)
-ifneq ($(filter-out clean uninstall,$(or $(MAKECMDGOALS),all)),)
+ifneq ($(filter-out clean uninstall wheel,$(or $(MAKECMDGOALS),all)),)
 include $(BUILD)/cuda/fetched.mk
 endif
 endif
@@ -21,11 +21,12 @@ $(BUILD)/cuda/fetched.mk: scripts/requirements/cuda.txt \
 	@touch $@
 
 # python-SET installs scripts/requirements/SET.txt, unless the user has chosen a Python.
-.PHONY: $(PYTHON) python-check python-demo python-lint python-bench
+# python-pip is the bare environment.
+.PHONY: $(PYTHON) python-pip python-check python-demo python-lint python-bench
 $(PYTHON): python-check
-python-check python-demo python-lint python-bench: python-%:
+python-pip python-check python-demo python-lint python-bench: python-%:
 ifeq ($(PYTHON),$(VENV)/bin/python)
-	@scripts/python-packages.sh $(VENV) $*
+	@scripts/python-packages.sh $(VENV) $(filter-out pip,$*)
 
 PYTHON_SYSTEM_PACKAGES := python3-venv
 endif

@@ -98,15 +98,20 @@ def dump(gpupool):
 
 
 @pytest.fixture(scope="session")
-def compile_job(root, build, tmp_path_factory):
+def cuda_include(root, build):
+    """The folder of NVIDIA's headers."""
+    toolkit = subprocess.check_output([root / "scripts/find-toolkit.sh"], text=True).strip()
+    return f"{toolkit or build / 'cuda'}/include"
+
+
+@pytest.fixture(scope="session")
+def compile_job(root, build, cuda_include, tmp_path_factory):
     """compile_job(name) builds troubled_job.c under that name, and returns its path."""
 
     def compile_job(name):
         program = tmp_path_factory.mktemp("job") / name
-        toolkit = subprocess.check_output([root / "scripts/find-toolkit.sh"], text=True).strip()
-        headers = f"{toolkit or build / 'cuda'}/include"
         source = root / "tests/apps/troubled_job.c"
-        flags = ["-I", headers, "-L", build / "sim", "-lcuda"]
+        flags = ["-I", cuda_include, "-L", build / "sim", "-lcuda"]
         subprocess.run(["cc", "-o", program, source, *flags], check=True)
         return program
 

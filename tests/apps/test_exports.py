@@ -1,0 +1,58 @@
+"""Each library exports what it means to and no more, and needs only the C library."""
+
+import re
+
+import elf
+import pytest
+
+MALLOC_FAMILY = {
+    *("malloc", "calloc", "realloc", "free", "cfree", "free_sized", "free_aligned_sized"),
+    *("aligned_alloc", "memalign", "posix_memalign", "valloc", "pvalloc"),
+    *("malloc_usable_size", "malloc_trim", "mallinfo", "mallinfo2"),
+}
+LOADER_AND_FORK = {"dlopen", "dlsym", "__register_atfork"}
+C_LIBRARY = {"libc.so.6", "libdl.so.2", "libpthread.so.0", "ld-linux-x86-64.so.2"}
+
+
+@pytest.fixture(params=[".", "clang", "glibc-2.28"])
+def folder(request, build):
+    if not (build / request.param / "gpupool").exists():
+        pytest.skip(f"`make check-apps` has not built {build / request.param}")
+    return build / request.param
+
+
+@pytest.fixture
+def declared(run, root):
+    """The functions of the public header."""
+    text = run("cc", "-E", "-P", root / "include/gpupool.h").stdout
+    return set(re.findall(r"\b(gpupool_\w+)\(", text))
+
+
+@pytest.fixture
+def hooks(run, root):
+    """The names in the tables of the driver's and the runtime's hooks."""
+    runtime = (root / "shim/cuda/runtime.h").read_text()
+    text = '#include "shim/cuda/table.h"\n#define NAME(name, ...) name\nHOOKS(NAME)\n'
+    driver = run("cc", "-E", "-P", "-I", root, "-", input=text).stdout
+    return set(re.findall(r"\bcu[A-Z]\w+", driver) + re.findall(r"X\((cuda\w+)\)", runtime))
+
+
+def test_the_api_library_exports_only_the_header(folder, declared):
+    assert elf.exports(folder / "libgpupool-api.so") == declared
+
+
+def test_the_preloaded_library_adds_only_what_it_replaces(folder, declared, hooks):
+    expected = declared | hooks | MALLOC_FAMILY | LOADER_AND_FORK
+    assert elf.exports(folder / "libgpupool.so") == expected
+
+
+@pytest.mark.parametrize("name", ["libgpupool.so", "libgpupool-api.so", "gpupool"])
+def test_only_the_c_library_is_needed(folder, name):
+    assert {"libc.so.6"} <= elf.tags(folder / name, "NEEDED") <= C_LIBRARY
+    assert elf.tags(folder / name, "R(?:UN)?PATH") == set() or folder.name.startswith("glibc")
+
+
+@pytest.mark.parametrize("name", ["libgpupool.so", "libgpupool-api.so"])
+def test_the_soname_has_the_major_version(folder, gpupool, name):
+    major = re.fullmatch(r"gpupool (\d+)\.\d+\.\d+\n", gpupool("--version").stdout)[1]
+    assert elf.tags(folder / name, "SONAME") == {f"{name}.{major}"}

@@ -1,7 +1,7 @@
 # The suites together, and the tests of real applications.
 
 .PHONY: check check-tools check-apps bench
-check: check-tools check-unit check-sim check-host check-device check-apps
+check: check-tools check-unit check-sim check-host check-device check-sanitizers check-apps
 
 bench: bench-device bench-host bench-trace
 

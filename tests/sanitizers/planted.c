@@ -18,7 +18,8 @@ static void none(void)
 
 static void overflow(void)
 {
-    struct depot *depot = calloc(1, offsetof(struct depot, sheets) * (size_t)(getpid() > 0));
+    volatile size_t too_short = offsetof(struct depot, sheets);
+    struct depot *depot = calloc(1, too_short);
 
     depot_clear(depot);
     free(depot);
@@ -44,7 +45,7 @@ static void undefined(void)
 {
     volatile int largest = INT_MAX;
 
-    largest += 1;
+    largest = largest + 1;
 }
 
 /* Several, since the address of the last may linger in a register. */

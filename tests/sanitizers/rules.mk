@@ -1,7 +1,7 @@
 # The unit and stress tests under the sanitizers. Each sanitizer has a make of its own, in
 # $(BUILD)/sanitizers, where everything is instrumented: the tests, the library and the simulator.
 
-SANITIZER_SEEDS ?= 8
+SANITIZER_SEEDS ?= 12
 
 # The fences that ThreadSanitizer warns of are for a reader in another process.
 SANITIZE_address := -fsanitize=address,undefined
@@ -12,7 +12,7 @@ check-sanitizers: check-sanitizer-address check-sanitizer-thread
 
 # Debian's gcc brings the runtimes with it.
 sanitizer-tools: unit-tools
-	@scripts/system-packages.sh gcc
+	@command -v gcc >/dev/null || scripts/system-packages.sh gcc
 
 # The command's tests record their traces with the ordinary library.
 check-sanitizer-address: $(PYTHON) $(BUILD)/libgpupool.so sim
@@ -54,8 +54,9 @@ sanitized-planted: $(BUILD)/tests/planted
 sanitized-unit: $(BUILD)/tests/unit
 	$(SANITIZED) $<
 
+# The tests with other names break the simulator on purpose.
 sanitized-generator: $(BUILD)/tests/generator $(BUILD)/libgpupool.so
-	TEST_SEEDS=$(SANITIZER_SEEDS) $(SANITIZED) $^
+	TEST_SEEDS=$(SANITIZER_SEEDS) $(SANITIZED) $^ programs_
 
 sanitized-command: $(BUILD)/gpupool
 	mkdir -p $(BUILD)/command

@@ -106,12 +106,12 @@ static void expect_corruption_after(void (*breakage)(unsigned), struct mode chos
     expect_that(seed, <=, SEEDS_TO_NOTICE);
 }
 
-TEST(programs_notice_if_the_pool_does_not_wait, .environment = SMALL_DEVICE)
+TEST(a_byte_is_wrong_if_the_pool_does_not_wait, .environment = SMALL_DEVICE)
 {
     expect_corruption_after(gpusim_drop_waits, (struct mode){.is_tight = true});
 }
 
-TEST(programs_notice_if_the_pool_does_not_ask, .environment = ROOMY)
+TEST(a_byte_is_wrong_if_the_pool_does_not_ask, .environment = ROOMY)
 {
     expect_corruption_after(gpusim_fake_queries, (struct mode){0});
 }

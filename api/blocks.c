@@ -67,6 +67,7 @@ static gpupool_status obtain(const struct errand *errand, size_t size, struct wi
     *lease = (struct lease){.size = size,
                             .stream = errand->stream,
                             .references = 1,
+                            .is_backing = wishes->is_backing,
                             .is_in_graph = errand->is_capturing};
     return type->allocate(errand, lease, wishes);
 }
@@ -115,19 +116,42 @@ gpupool_status block_record_use(gpupool_pool *pool, void *block, CUstream stream
     return ON_ERRAND(pool, stream, NULL, record_use(errand, block));
 }
 
-gpupool_status block_retain(gpupool_pool *pool, void *block)
+/* As lease_lock. A scope's first field has its backing's address, and is easily taken for a block.
+ */
+static gpupool_status lock_as(bool is_backing, struct resource *resource, const void *block,
+                              struct lease **lease)
+{
+    PASS(lease_lock(resource, block, lease));
+    if (likely((*lease)->is_backing == is_backing))
+        return GPUPOOL_OK;
+    handle_unlock(resource->handle);
+    return REFUSE(GPUPOOL_UNKNOWN_BLOCK, "the block at %p is %s", block,
+                  is_backing ? "no longer this scope's" : "a scope's, which alone can free it");
+}
+
+static gpupool_status retain(gpupool_pool *pool, void *block, bool is_backing)
 {
     struct errand errand;
     struct lease *lease;
 
     PASS(errand_open(&errand, pool, NULL));
-    gpupool_status status = lease_lock(errand.resource, block, &lease);
+    gpupool_status status = lock_as(is_backing, errand.resource, block, &lease);
     if (status == GPUPOOL_OK) {
         lease->references++;
         handle_unlock(pool);
     }
     errand_close(&errand);
     return status;
+}
+
+gpupool_status block_retain(gpupool_pool *pool, void *block)
+{
+    return retain(pool, block, false);
+}
+
+gpupool_status backing_retain(gpupool_pool *pool, void *backing)
+{
+    return retain(pool, backing, true);
 }
 
 static gpupool_status give_back(struct errand *errand, struct lease *lease)
@@ -142,14 +166,15 @@ static gpupool_status give_back(struct errand *errand, struct lease *lease)
 
 /* The last holder may name another stream, so each before it leaves its work on record, or waits.
  */
-static gpupool_status drop(struct errand *errand, const void *block, size_t references)
+static gpupool_status drop(struct errand *errand, const void *block, bool is_backing,
+                           size_t references)
 {
     struct resource *resource = errand->resource;
     struct lease *lease, taken;
 
     if (!block)
         return GPUPOOL_OK;
-    PASS(lease_lock(resource, block, &lease));
+    PASS(lock_as(is_backing, resource, block, &lease));
     if (lease->references > references) {
         handle_unlock(resource->handle);
         PASS(errand->stream ? record_use(errand, block) : errand_wait(errand));
@@ -163,15 +188,22 @@ static gpupool_status drop(struct errand *errand, const void *block, size_t refe
 
     lease_withdraw(resource, lease, &taken);
     gpupool_status status = give_back(errand, &taken);
-    if (status != GPUPOOL_OK)
+    if (status == GPUPOOL_UNKNOWN_BLOCK)
+        uses_discard(taken.uses);
+    else if (status != GPUPOOL_OK)
         lease_enter(resource, &taken, false);
     return status;
 }
 
-gpupool_status block_free(gpupool_pool *pool, void *block, size_t references, CUstream stream,
-                          const void *caller)
+gpupool_status block_free(gpupool_pool *pool, void *block, CUstream stream, const void *caller)
 {
-    return ON_ERRAND(pool, stream, caller, drop(errand, block, references));
+    return ON_ERRAND(pool, stream, caller, drop(errand, block, false, 1));
+}
+
+gpupool_status backing_free(gpupool_pool *pool, void *backing, size_t references, CUstream stream,
+                            const void *caller)
+{
+    return ON_ERRAND(pool, stream, caller, drop(errand, backing, true, references));
 }
 
 static gpupool_status move(const struct errand *errand, struct lease *lease, size_t size)
@@ -217,7 +249,7 @@ static gpupool_status reallocate(struct errand *errand, void **block, size_t siz
 
     if (!*block)
         return allocate(errand, size, (struct wishes){0}, block);
-    PASS(lease_lock(resource, *block, &lease));
+    PASS(lock_as(false, resource, *block, &lease));
     if (lease->references > 1) {
         handle_unlock(resource->handle);
         return REFUSE(GPUPOOL_BUSY, "the block at %p is shared, so it can't be resized", *block);

@@ -10,9 +10,11 @@ gpupool_status block_reallocate(gpupool_pool *pool, void **block, size_t size, C
                                 const void *caller);
 gpupool_status block_retain(gpupool_pool *pool, void *block);
 gpupool_status block_record_use(gpupool_pool *pool, void *block, CUstream stream);
+gpupool_status block_free(gpupool_pool *pool, void *block, CUstream stream, const void *caller);
 
-/* Drops that many references at once. */
-gpupool_status block_free(gpupool_pool *pool, void *block, size_t references, CUstream stream,
-                          const void *caller);
+/* For a scope, whose backing the others refuse. The second drops that many references at once. */
+gpupool_status backing_retain(gpupool_pool *pool, void *backing);
+gpupool_status backing_free(gpupool_pool *pool, void *backing, size_t references, CUstream stream,
+                            const void *caller);
 
 #endif

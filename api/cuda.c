@@ -184,13 +184,22 @@ void cuda_pop(bool was_pushed)
         CUDA_INSIST(cuCtxPopCurrent_v2, &popped);
 }
 
-gpupool_status cuda_record(CUevent *event, CUstream stream)
+gpupool_status cuda_context_of(CUstream stream, struct cuda_context *context)
 {
-    CUcontext context;
+    PASS(CUDA(cuStreamGetCtx, stream, &context->handle));
+    return CUDA(cuCtxGetId, context->handle, &context->id);
+}
 
-    if (!*event) {
-        PASS(CUDA(cuStreamGetCtx, stream, &context));
-        PASS(CUDA_IN(context, CUDA(cuEventCreate, event, CU_EVENT_DISABLE_TIMING)));
-    }
+bool cuda_has_ended(const struct cuda_context *context)
+{
+    bool is_alive;
+
+    return cuda_is_alive(context, &is_alive) == GPUPOOL_OK && !is_alive;
+}
+
+gpupool_status cuda_record(CUevent *event, CUstream stream, const struct cuda_context *context)
+{
+    if (!*event)
+        PASS(CUDA_IN(context->handle, CUDA(cuEventCreate, event, CU_EVENT_DISABLE_TIMING)));
     return CUDA(cuEventRecord, *event, stream);
 }

@@ -97,8 +97,14 @@ void cuda_pop(bool was_pushed);
         context_status;                                                  \
     })
 
-/* Records `*event` on `stream`, after creating it in the stream's context if it is NULL. */
-gpupool_status cuda_record(CUevent *event, CUstream stream);
+/* The context of `stream`, but for its device. That stream's events end with it. */
+gpupool_status cuda_context_of(CUstream stream, struct cuda_context *context);
+
+/* False if the driver can't say. */
+bool cuda_has_ended(const struct cuda_context *context);
+
+/* Records `*event` on `stream`, after creating it in the stream's `context` if it is NULL. */
+gpupool_status cuda_record(CUevent *event, CUstream stream, const struct cuda_context *context);
 
 /* A stream of the API's own, on which nothing is queued but waits and frees. */
 gpupool_status cuda_side_stream(CUdevice device, CUstream *stream);

@@ -2,6 +2,7 @@
 #include "api/errand.h"
 #include "api/places.h"
 #include "pool/pool.h"
+#include "pool/sizing.h"
 #include "process/origin.h"
 #include "trace/recorder.h"
 
@@ -51,10 +52,17 @@ static gpupool_status free_block(const struct errand *errand, struct lease *leas
 {
     static const struct call wait = {synchronize};
 
-    if (lease->stream && !errand->stream)
+    if (lease->stream && !errand->stream) {
+        PASS(errand_check_may_wait(errand));
         PASS(cuda_status(IN_POOLS(errand, devices_synchronize_context(NULL, &wait)), "the wait"));
-    return cuda_status(IN_POOLS(errand, devices_free((uintptr_t)lease->address, errand->stream)),
-                       "the free");
+    }
+
+    CUresult result = IN_POOLS(errand, devices_free((uintptr_t)lease->address, errand->stream));
+    if (result == CUDA_ERROR_INVALID_VALUE)
+        return REFUSE(GPUPOOL_UNKNOWN_BLOCK,
+                      "the block at %p has ended with its context, or was given to cudaFree",
+                      lease->address);
+    return cuda_status(result, "the free");
 }
 
 static CUresult release_idle(CUdevice device, bool may_wait)
@@ -93,7 +101,9 @@ static gpupool_status measure(const struct errand *errand, gpupool_stats *stats)
     stats->reserved = usage.reserved + usage.direct;
     stats->peak_reserved = totals.peak_reserved;
     stats->smallest_pooled = POOL_GRANULE;
-    stats->largest_pooled = usage.largest_pooled ? usage.largest_pooled : SIZE_MAX;
+    stats->largest_pooled =
+        usage.largest_pooled
+            ?: sizing_largest_pooled(&process_options()->device, sizing_available(room, SIZE_MAX));
     stats->largest_allocation = pool_round_down(size_max(room, usage.largest_free));
     stats->percent_free = percent_free(usage.used, usage.reserved);
     stats->allocations = totals.allocations;

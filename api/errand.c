@@ -2,6 +2,7 @@
 
 #include "api/handles.h"
 #include "api/leases.h"
+#include "pool/device/devices.h"
 
 gpupool_status errand_open(struct errand *errand, gpupool_pool *pool, const void *caller)
 {
@@ -120,10 +121,24 @@ void errand_end(const struct errand *errand)
     errand_close(errand);
 }
 
+static bool has_capture(const struct cuda_context *context)
+{
+    return context->handle && devices_know_of_capture(context->handle, context->device);
+}
+
+gpupool_status errand_check_may_wait(const struct errand *errand)
+{
+    if (has_capture(&errand->context) || has_capture(&errand->home))
+        return REFUSE(GPUPOOL_UNSUPPORTED,
+                      "the call would wait for the device, and break a capture");
+    return GPUPOOL_OK;
+}
+
 gpupool_status errand_wait(const struct errand *errand)
 {
     if (errand->stream)
         return CUDA(cuStreamSynchronize, errand->stream);
+    PASS(errand_check_may_wait(errand));
     if (errand->context.handle)
         PASS(CUDA(cuCtxSynchronize));
     if (errand->home.handle && errand->home.handle != errand->context.handle)

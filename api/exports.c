@@ -123,7 +123,7 @@ gpupool_status gpupool_retain(gpupool_pool *pool, void *block)
 gpupool_status gpupool_free(gpupool_pool *pool, void *block, gpupool_stream stream)
 {
     DEFER(gpupool_free, pool, block, stream);
-    return ON(pool, block_free(pool, block, 1, stream, CALLER));
+    return ON(pool, block_free(pool, block, stream, CALLER));
 }
 
 gpupool_status gpupool_record_use(gpupool_pool *pool, void *block, gpupool_stream stream)

@@ -59,7 +59,7 @@ static gpupool_status free_tensor(const struct tensor *tensor)
     for (const struct user *user = tensor->users; user; user = user->next)
         if (user->stream != tensor->stream)
             PASS(block_record_use(pool, tensor->block, user->stream));
-    return block_free(pool, tensor->block, 1, tensor->stream, NULL);
+    return block_free(pool, tensor->block, tensor->stream, NULL);
 }
 
 static bool postpone(const struct tensor *tensor)

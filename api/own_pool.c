@@ -138,15 +138,18 @@ static gpupool_status grow(struct attempt *attempt, size_t length)
     return GPUPOOL_OK;
 }
 
-/* Leaves the attempt unanswered if there is no room, unless that `is_final`. */
+/* Leaves the attempt unanswered if there is no room, unless that `is_final`. The driver's free
+ * waits for the whole device, so before then only a pool on the host gives chunks back. */
 static gpupool_status try_growing(struct attempt *attempt, bool is_final)
 {
     struct own_pool *own = attempt->own;
     size_t length = policy_plan(&own->policy, &own->pool, attempt->size, SIZE_MAX).length, room;
 
-    PASS(
-        shed(own, attempt->errand,
-             is_final ? SIZE_MAX : policy_excess(&own->policy, &own->pool, length, attempt->size)));
+    if (is_final)
+        PASS(shed(own, attempt->errand, SIZE_MAX));
+    else if (own->resource.place == GPUPOOL_HOST)
+        PASS(shed(own, attempt->errand,
+                  policy_excess(&own->policy, &own->pool, length, attempt->size)));
     PASS(upstream_room(&own->upstream, attempt->errand, 0, &room));
     if (room < attempt->size && !is_final)
         return GPUPOOL_OK;

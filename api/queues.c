@@ -7,7 +7,8 @@
 struct queue {
     struct timeline timeline;
     unsigned long long stream_id;
-    struct link spare_fences; /* their events are of the stream's context */
+    struct cuda_context context; /* the stream's, and its events' */
+    struct link spare_fences;
 };
 
 static struct queue *queue_of(struct timeline *timeline)
@@ -21,6 +22,9 @@ gpupool_status queues_find(struct queues *queues, const struct errand *errand,
     struct queue *queue = map_get(&queues->by_stream, errand->stream_id);
 
     if (unlikely(!queue)) {
+        struct cuda_context context = {0};
+
+        PASS(cuda_context_of(errand->stream, &context));
         queue = malloc(sizeof(*queue));
         if (!queue || !map_put(&queues->by_stream, errand->stream_id, queue)) {
             free(queue);
@@ -28,6 +32,7 @@ gpupool_status queues_find(struct queues *queues, const struct errand *errand,
         }
         timeline_init(&queue->timeline, queues->pool, ++queues->ticket);
         queue->stream_id = errand->stream_id;
+        queue->context = context;
         list_init(&queue->spare_fences);
     }
     *timeline = &queue->timeline;
@@ -47,7 +52,7 @@ static gpupool_status record_fence(struct queue *queue, CUstream stream, struct 
 
     struct fence *fence = container_of(queue->spare_fences.next, struct fence, link);
     CUevent event = fence->event;
-    gpupool_status status = cuda_record(&event, stream);
+    gpupool_status status = cuda_record(&event, stream, &queue->context);
 
     fence->event = event;
     PASS(status);
@@ -86,6 +91,13 @@ static void drop(struct queues *queues, struct queue *queue, bool are_events_ali
     free(queue);
 }
 
+/* Its work and its events have ended with their context. */
+static void forget(struct queues *queues, struct timeline *timeline)
+{
+    timeline_settle(timeline, UINT64_MAX);
+    drop(queues, queue_of(timeline), false);
+}
+
 /* Settles the timeline up to the piece at `link`, if that free is over. */
 static CUresult reach(struct timeline *timeline, struct link *link, bool may_wait)
 {
@@ -114,6 +126,14 @@ static gpupool_status settle(struct timeline *timeline, bool may_wait)
 gpupool_status queues_settle(struct queues *queues, bool may_wait, const struct timeline *kept)
 {
     list_for_each (struct timeline, timeline, &queues->pool->timelines, link) {
+        bool is_alive = true;
+
+        if (timeline != kept)
+            PASS(cuda_is_alive(&queue_of(timeline)->context, &is_alive));
+        if (!is_alive) {
+            forget(queues, timeline);
+            continue;
+        }
         PASS(settle(timeline, may_wait));
         if (timeline != kept && list_is_empty(&timeline->pending))
             drop(queues, queue_of(timeline), true);
@@ -131,9 +151,7 @@ gpupool_status queues_wait_for(const struct errand *errand, struct timeline *tak
 
 void queues_forget(struct queues *queues)
 {
-    list_for_each (struct timeline, timeline, &queues->pool->timelines, link) {
-        timeline_settle(timeline, UINT64_MAX);
-        drop(queues, queue_of(timeline), false);
-    }
+    list_for_each (struct timeline, timeline, &queues->pool->timelines, link)
+        forget(queues, timeline);
     map_clear(&queues->by_stream);
 }

@@ -22,6 +22,7 @@ struct lease {
     size_t references;
     struct use *uses;
     bool is_in_graph;
+    bool is_backing; /* of a scope, which holds all of its references */
 };
 
 struct resource {
@@ -54,9 +55,10 @@ struct errand {
     CUstreamCaptureMode capture_mode;
 };
 
-/* What a new block must be like, beyond its size. Only the host heap needs telling. */
+/* What a new block must be like, beyond its size. */
 struct wishes {
-    size_t alignment;
+    size_t alignment; /* only the host heap needs telling */
+    bool is_backing;
     bool is_zeroed; /* the type clears this, if it has seen to it */
 };
 

@@ -15,9 +15,8 @@ struct stream_pool {
 
 static void delete_pool(struct stream_pool *pool)
 {
-    bool is_alive = true;
+    bool is_alive = !cuda_has_ended(&pool->home);
 
-    cuda_is_alive(&pool->home, &is_alive);
     for (size_t i = 0; is_alive && i < pool->count; i++)
         CUDA_INSIST(cuStreamDestroy_v2, pool->streams[i]);
     free(pool);

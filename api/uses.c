@@ -7,6 +7,7 @@
 struct use {
     struct use *next;
     unsigned long long stream_id;
+    struct cuda_context context; /* the stream's */
     CUevent event;
 };
 
@@ -15,13 +16,14 @@ gpupool_status uses_add(struct use **uses, const struct errand *errand)
     PASS(errand_check_no_capture(errand, "be waited for"));
     for (struct use *use = *uses; use; use = use->next)
         if (use->stream_id == errand->stream_id)
-            return cuda_record(&use->event, errand->stream);
+            return cuda_record(&use->event, errand->stream, &use->context);
 
     struct use *use = calloc(1, sizeof(*use));
     if (!use)
         return NO_RECORDS;
 
-    gpupool_status status = cuda_record(&use->event, errand->stream);
+    gpupool_status status = cuda_context_of(errand->stream, &use->context)
+                                ?: cuda_record(&use->event, errand->stream, &use->context);
     if (status != GPUPOOL_OK) {
         uses_discard(use);
         return status;
@@ -34,7 +36,8 @@ gpupool_status uses_add(struct use **uses, const struct errand *errand)
 
 static bool is_in_the_way(const struct use *use, const struct errand *errand)
 {
-    return use->stream_id != errand->stream_id && cuda.cuEventQuery(use->event) != CUDA_SUCCESS;
+    return use->stream_id != errand->stream_id && !cuda_has_ended(&use->context) &&
+           cuda.cuEventQuery(use->event) != CUDA_SUCCESS;
 }
 
 gpupool_status uses_await(const struct use *uses, const struct errand *errand)
@@ -69,7 +72,7 @@ gpupool_status uses_join(struct use **uses, struct errand *errand)
 void uses_discard(struct use *uses)
 {
     for (const struct use *use = uses; use; use = use->next)
-        if (use->event)
+        if (use->event && !cuda_has_ended(&use->context))
             CUDA_INSIST(cuEventDestroy_v2, use->event);
     uses_forget(uses);
 }

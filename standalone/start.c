@@ -1,5 +1,6 @@
 /* The start and end of libgpupool-api.so, which stays idle if libgpupool.so is preloaded. */
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include "api/habitat.h"
 #include "include/gpupool.h"
@@ -21,10 +22,21 @@ static void *open_preloaded(void)
     return is_preloaded && is_preloaded() ? program : NULL;
 }
 
+/* Under RTLD_DEEPBIND, `environ` is the C library's own, which stays NULL if the program has a copy
+ * of the variable. The settings would then be missed, the limit among them. */
+static void find_environment(void)
+{
+    char ***programs = environ ? NULL : dlsym(dlopen(NULL, RTLD_LAZY), "environ");
+
+    if (programs)
+        environ = *programs;
+}
+
 __attribute__((constructor)) static void start_up(void)
 {
     habitat_superior = open_preloaded();
     if (!habitat_superior) {
+        find_environment();
         process_start();
         host_start();
     }

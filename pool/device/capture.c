@@ -48,6 +48,11 @@ bool capture_search(const struct context_facts *context)
     return is_involved;
 }
 
+bool devices_know_of_capture(CUcontext context, CUdevice device)
+{
+    return capture_involves(&(struct context_facts){.handle = context, .ordinal = device});
+}
+
 bool capture_affects(CUstream stream)
 {
     CUstreamCaptureStatus status;

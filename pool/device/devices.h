@@ -177,6 +177,9 @@ CUresult devices_disable_peer(CUcontext owner, const struct call *call);
 CUresult devices_begin_capture(CUstream stream, const struct call *call);
 CUresult devices_end_capture(CUstream stream, const struct call *call);
 
+/* Whether a wait for this context could break a capture that the pools have been told of. */
+bool devices_know_of_capture(CUcontext context, CUdevice device);
+
 /* A stream joins a capture by waiting for an event that was recorded in it. */
 CUresult devices_record_event(CUevent event, CUstream stream, const struct call *call);
 CUresult devices_wait_for_event(CUstream stream, CUevent event, const struct call *call);

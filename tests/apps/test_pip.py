@@ -28,7 +28,7 @@ def job(compile_job):
 
 @pytest.fixture
 def venv(run, tmp_path):
-    """An environment with nothing in it, not even pip, which `install` runs from outside."""
+    """An environment with nothing in it, not even pip, which runs from outside."""
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
     return tmp_path / "venv"
 
@@ -47,7 +47,7 @@ def check_main_job(run, job):
     def check(prefix, python, env=None):
         command = prefix / "bin/gpupool"
         assert command.read_bytes().startswith(b"\x7fELF")
-        run(command, "run", "--limit", "50M", job, "leak", simulator=True, status=3)
+        run(command, "run", "--limit", "50M", job, "leak", "unwind", simulator=True, status=3)
         run(command, "run", "--trace", "t", job, "leak", "kill", simulator=True, status=-9)
         assert "remember" in run(command, "report", "t").stdout
         assert json.loads(run(command, "replay", "--json", "t").stdout)["device"]["allocations"]

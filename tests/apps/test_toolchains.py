@@ -1,7 +1,5 @@
 """The main job, with a gpupool that clang built, and with one that runs on glibc 2.28."""
 
-import json
-
 import elf
 import pytest
 
@@ -15,7 +13,7 @@ def old(build):
 
 def leak_is_found(run, command, job, **options):
     run(command, "run", "--trace", "t", job, "leak", "kill", status=-9, **options)
-    return "remember" in json.dumps(json.loads(run(command, "report", "--json", "t").stdout))
+    return "remember" in run(command, "report", "t").stdout
 
 
 def test_clangs_build_finds_a_leak(run, build, compile_job):

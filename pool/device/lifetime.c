@@ -25,6 +25,8 @@ CUresult devices_destroy_stream(CUstream stream, const struct call *call)
 {
     struct stream_name name = {.handle = stream, .key = (uintptr_t)stream};
 
+    if (stream_is_default(stream))
+        return call->make(call);
     for_each_device (device) {
         lock_acquire(&device->lock);
         struct stream *record = stream_find(device, &name);

@@ -72,9 +72,7 @@ CUresult stream_ask_context(const struct stream_name *name, CUcontext *context)
 
 static struct map *map_for(struct context *context, CUstream handle)
 {
-    bool is_default = handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
-
-    return is_default ? &context->default_streams : &context->device->streams;
+    return stream_is_default(handle) ? &context->default_streams : &context->device->streams;
 }
 
 static struct pool *home_in(struct context *context)

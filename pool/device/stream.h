@@ -14,6 +14,11 @@ struct stream_name {
     uintptr_t key;     /* among the device's created streams, or the context's default ones */
 };
 
+static inline bool stream_is_default(CUstream handle)
+{
+    return handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+}
+
 /* Tells this thread's per-thread stream from all others. No lock may be held. */
 uintptr_t stream_key_of_thread(void);
 

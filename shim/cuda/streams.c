@@ -40,12 +40,12 @@ EXPORT CUresult cuEventSynchronize(CUevent event)
 
 EXPORT CUresult cuStreamDestroy(CUstream stream)
 {
-    return HOOK(cuStreamDestroy, (stream), devices_destroy_stream(stream, CALL));
+    return HOOK(cuStreamDestroy, (stream), devices_destroy_stream(or_legacy(stream), CALL));
 }
 
 EXPORT CUresult cuStreamDestroy_v2(CUstream stream)
 {
-    return HOOK(cuStreamDestroy_v2, (stream), devices_destroy_stream(stream, CALL));
+    return HOOK(cuStreamDestroy_v2, (stream), devices_destroy_stream(or_legacy(stream), CALL));
 }
 
 EXPORT CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)

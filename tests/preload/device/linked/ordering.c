@@ -130,6 +130,24 @@ TEST(a_destroyed_streams_frees_stay_pending_though_its_handle_is_reused)
     expect_safe_from(trap, new_async_block(LARGE, heir), LARGE, heir);
 }
 
+TEST(destroying_a_default_stream_is_refused_and_harms_no_other)
+{
+    const CUstream defaults[] = {NULL, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD};
+
+    use_device(0);
+    for (size_t i = 0; i < COUNT_OF(defaults); i++) {
+        CUstream gone = new_stream();
+
+        ok(cuMemFreeAsync(new_async_block(SMALL, gone), gone));
+        ok(cuStreamSynchronize(gone));
+        ok(cuStreamDestroy(gone));
+        if (defaults[i])
+            ok(cuMemFreeAsync(new_async_block(SMALL, defaults[i]), defaults[i]));
+        expect(cuStreamDestroy(defaults[i]) != CUDA_SUCCESS);
+        pass_between_streams(SMALL);
+    }
+}
+
 TEST(short_lived_streams_leave_no_memory_behind)
 {
     use_device(0);

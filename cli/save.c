@@ -9,7 +9,7 @@
 #include "cli/command.h"
 #include "cli/traces.h"
 #include "trace/path.h"
-#include "trace/read/snapshot.h"
+#include "trace/snapshot.h"
 
 enum {
     FLAG_OUTPUT,

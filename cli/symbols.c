@@ -8,11 +8,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "cli/lines.h"
 #include "trace/build_id.h"
 #include "trace/read/array.h"
-#include "trace/read/layout.h"
 
 #define LONGEST_SYMBOL 1024
 

@@ -11,7 +11,7 @@
 #include "base/message.h"
 #include "base/size.h"
 #include "trace/path.h"
-#include "trace/read/snapshot.h"
+#include "trace/snapshot.h"
 
 /* Copying may take this long at once, and after that one part in so many of the time. */
 #define BURST_NS (NS_PER_SECOND / 4)

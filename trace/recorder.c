@@ -18,8 +18,8 @@
 #include "trace/lane.h"
 #include "trace/marks.h"
 #include "trace/path.h"
-#include "trace/read/snapshot.h"
 #include "trace/sites.h"
+#include "trace/snapshot.h"
 #include "trace/summary.h"
 
 /* Shells and wrappers stay below this, and so leave no file. */

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "trace/read/layout.h"
+#include "base/file.h"
 
 void input_start(struct input *input, int descriptor)
 {

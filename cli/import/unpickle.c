@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "base/size.h"
 #include "cli/pickle_opcodes.h"
 #include "cli/words.h"

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "trace/read/array.h"
 
 #define SAID_FILE "said"

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/size.h"
 #include "trace/read/array.h"
 
@@ -29,21 +30,6 @@ void problem_note(struct problem *problem, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(problem->text, sizeof(problem->text), format, arguments);
     va_end(arguments);
-}
-
-bool read_at(int descriptor, void *buffer, size_t size, uint64_t offset)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t got = pread(descriptor, (char *)buffer + done, size - done, (off_t)(offset + done));
-
-        if (got > 0) {
-            done += (size_t)got;
-        } else if (got == 0 || errno != EINTR) {
-            memset((char *)buffer + done, 0, size - done);
-            return false;
-        }
-    }
-    return true;
 }
 
 static bool read_header(struct file_header *header, int descriptor, struct problem *problem)

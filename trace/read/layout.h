@@ -40,7 +40,4 @@ void layout_read_records(const struct layout *layout, int descriptor, enum table
 void *layout_read_table(const struct layout *layout, int descriptor, enum table_type table,
                         uint32_t lane, size_t *count);
 
-/* Fills all of `buffer`, with zeroes where the file can't be read, and then returns false. */
-bool read_at(int descriptor, void *buffer, size_t size, uint64_t offset);
-
 #endif

@@ -6,11 +6,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/size.h"
 #include "trace/path.h"
 #include "trace/read/array.h"
 #include "trace/read/marks.h"
-#include "trace/read/snapshot.h"
+#include "trace/snapshot.h"
 #include "trace/summary.h"
 
 #define LONGEST_TICK_NS 1e9

@@ -1,7 +1,7 @@
 /* A still copy of a trace that is being written. The writer never waits for it. The library makes
  * them too, so this allocates nothing and takes little stack. */
-#ifndef TRACE_READ_SNAPSHOT_H
-#define TRACE_READ_SNAPSHOT_H
+#ifndef TRACE_SNAPSHOT_H
+#define TRACE_SNAPSHOT_H
 
 #include <limits.h>
 #include <stdbool.h>

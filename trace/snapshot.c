@@ -1,30 +1,18 @@
 /* The order of copying is what makes the copy sound. A lane's totals lie before its pages, so the
  * copy has every event up to their `last_time`, and a reader ignores later ones. The streams are
  * copied again at the end: a page that was reused meanwhile is then stale by their count. */
-#include "trace/read/snapshot.h"
+#include "trace/snapshot.h"
 
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/meta.h"
 #include "base/size.h"
 #include "trace/path.h"
-#include "trace/read/layout.h"
 
 /* Not on the stack: the thread that runs out of memory may have little of one. */
 #define BUFFER_SIZE (64 * KIB)
-
-static bool write_at(int descriptor, const char *bytes, size_t size, uint64_t offset)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t written = pwrite(descriptor, bytes + done, size - done, (off_t)(offset + done));
-
-        if (written < 0 && errno != EINTR)
-            return false;
-        done += written < 0 ? 0 : (size_t)written;
-    }
-    return true;
-}
 
 static bool copy_range(int from, int to, uint64_t start, uint64_t end)
 {
@@ -70,16 +58,14 @@ bool snapshot_copy(int from, int to)
             return false;
         copied = header.size;
     }
-    return write_at(to, (const char *)&header, sizeof(header), 0) &&
-           copy_streams(from, to, &header);
+    return write_at(to, &header, sizeof(header), 0) && copy_streams(from, to, &header);
 }
 
 bool snapshot_mark_saved(int copy)
 {
     const uint32_t is_saved = true;
 
-    return write_at(copy, (const char *)&is_saved, sizeof(is_saved),
-                    offsetof(struct file_header, is_saved));
+    return write_at(copy, &is_saved, sizeof(is_saved), offsetof(struct file_header, is_saved));
 }
 
 bool snapshot_save(int from, char path[PATH_MAX], bool is_running)

@@ -1,0 +1,33 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+bool read_at(int descriptor, void *buffer, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(descriptor, (char *)buffer + done, size - done, (off_t)(offset + done));
+
+        if (got > 0) {
+            done += (size_t)got;
+        } else if (got == 0 || errno != EINTR) {
+            memset((char *)buffer + done, 0, size - done);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool write_at(int descriptor, const void *buffer, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written =
+            pwrite(descriptor, (const char *)buffer + done, size - done, (off_t)(offset + done));
+
+        if (written < 0 && errno != EINTR)
+            return false;
+        done += written < 0 ? 0 : (size_t)written;
+    }
+    return true;
+}

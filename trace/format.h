@@ -9,7 +9,7 @@
 #include <assert.h>
 
 #include "base/size.h"
-#include "trace/recorder.h"
+#include "trace/terms.h"
 
 #define TRACE_MAGIC "\x89GPUPOOL"
 #define TRACE_MAGIC_SIZE 8

@@ -1,4 +1,4 @@
-/* The flight recorder: what the shim tells it.
+/* The flight recorder: what the rest of the library tells it, and asks of it.
  *
  * Every function is safe inside malloc, keeps errno, and can't fail: a trace that can't be written
  * costs one warning. Nothing is created before the first event.
@@ -12,32 +12,7 @@
 #include <stdbool.h>
 
 #include "base/compiler.h"
-
-#define TRACE_DEVICES 64
-#define TRACE_PINNED_LANE TRACE_DEVICES
-#define TRACE_HOST_LANE (TRACE_PINNED_LANE + 1) /* only the host functions write to it */
-#define TRACE_LANES (TRACE_HOST_LANE + 1)
-
-/* The call that a block came from. The values are part of the file format. */
-enum trace_kind {
-    TRACE_KIND_SYNC,
-    TRACE_KIND_ASYNC,
-    TRACE_KIND_OWN_POOL, /* from a stream-ordered pool that the program created */
-    TRACE_KIND_GRAPH,    /* allocated during a stream capture */
-    TRACE_KIND_PITCHED,
-    TRACE_KIND_MANAGED,
-    TRACE_KIND_ARRAY,   /* its address is the array's handle */
-    TRACE_KIND_VIRTUAL, /* cuMemCreate; its address is the handle */
-    TRACE_KIND_PINNED,
-    TRACE_KIND_HOST,
-};
-
-/* Who served a block. All but a pooled block count as reserved memory themselves while live. */
-enum trace_source {
-    TRACE_POOLED,
-    TRACE_DIRECT,    /* the driver, because it is too large for the pool's chunks */
-    TRACE_FORWARDED, /* the driver, because the pool doesn't serve such calls */
-};
+#include "trace/terms.h"
 
 /* Names the code that made a call, given the address that the call returns to. 0 is unknown. May
  * take the loader's lock, so no lock of ours may be held. */
@@ -46,23 +21,10 @@ uint32_t trace_site(const void *caller);
 /* The same for a synchronous device allocation, which by default is worth a whole stack. */
 uint32_t trace_synchronous_site(const void *caller);
 
-enum trace_stream_kind {
-    TRACE_STREAM_CREATED,
-    TRACE_STREAM_LEGACY,
-    TRACE_STREAM_PER_THREAD,
-};
-
 /* One lifetime of a stream: a handle that the driver reuses is opened again. The result may be
  * NULL, which everywhere below means "no stream", as for cudaMalloc and cudaFree. */
 struct trace_stream *trace_stream_open(int lane, enum trace_stream_kind kind, uintptr_t handle);
 void trace_stream_close(int lane, struct trace_stream *stream);
-
-struct trace_block {
-    uintptr_t address;
-    size_t size; /* as requested */
-    enum trace_kind kind;
-    enum trace_source source;
-};
 
 /* Records an allocation, and returns the tag to give to trace_free. */
 uint32_t trace_allocate(int lane, struct trace_stream *stream, const struct trace_block *block,
@@ -76,14 +38,6 @@ void trace_release(int lane, uintptr_t address, size_t size);
 
 /* A cudaFree waited for the device. */
 void trace_stall(int lane, uint64_t nanoseconds);
-
-struct trace_failure {
-    size_t size; /* as requested */
-    enum trace_kind kind;
-    size_t largest_free; /* the largest free block in the pools */
-    size_t driver_free;  /* what the driver says is free */
-    size_t limit;        /* SIZE_MAX for none */
-};
 
 /* An allocation was refused for lack of memory. */
 void trace_fail(int lane, struct trace_stream *stream, const struct trace_failure *failure,

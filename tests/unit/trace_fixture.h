@@ -6,6 +6,7 @@
 
 #include "tests/unit/unit.h"
 #include "trace/read/events.h"
+#include "trace/recorder.h"
 
 #define TRACE_FILE "test.trace"
 

@@ -9,22 +9,24 @@
 
 #define NS_PER_SECOND UINT64_C(1000000000)
 
-/* Nanoseconds since an arbitrary moment; never goes back. */
-static inline uint64_t clock_ns(void)
+static inline uint64_t clock_read_ns(clockid_t clock)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+}
+
+/* Nanoseconds since an arbitrary moment; never goes back. */
+static inline uint64_t clock_ns(void)
+{
+    return clock_read_ns(CLOCK_MONOTONIC);
 }
 
 /* Nanoseconds since 1970, by a clock that can be set. */
 static inline uint64_t clock_unix_ns(void)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+    return clock_read_ns(CLOCK_REALTIME);
 }
 
 /* Turns a span of arch_ticks into time, by the rate that they have had since it was started. */

@@ -4,6 +4,14 @@
 #include <string.h>
 #include <unistd.h>
 
+const ElfW(Phdr) * object_segment(const ElfW(Phdr) * headers, size_t count, uintptr_t position)
+{
+    for (const ElfW(Phdr) *segment = headers; segment < headers + count; segment++)
+        if (segment->p_type == PT_LOAD && position - segment->p_vaddr < segment->p_memsz)
+            return segment;
+    return NULL;
+}
+
 #ifdef DLFO_STRUCT_HAS_EH_DBASE
 /* Takes no lock, so it is safe even in a child that was forked while a thread held the loader's. */
 void object_find(struct object *object)
@@ -28,15 +36,11 @@ static int take_if_holder(struct dl_phdr_info *info, size_t size, void *context)
     struct object *object = context;
 
     (void)size;
-    for (const ElfW(Phdr) *at = info->dlpi_phdr; at < info->dlpi_phdr + info->dlpi_phnum; at++) {
-        if (at->p_type == PT_LOAD &&
-            object->address - info->dlpi_addr - at->p_vaddr < at->p_memsz) {
-            *object = (struct object){object->address, info->dlpi_name, info->dlpi_addr,
-                                      info->dlpi_phdr, info->dlpi_phnum};
-            return 1;
-        }
-    }
-    return 0;
+    if (!object_segment(info->dlpi_phdr, info->dlpi_phnum, object->address - info->dlpi_addr))
+        return 0;
+    *object = (struct object){object->address, info->dlpi_name, info->dlpi_addr, info->dlpi_phdr,
+                              info->dlpi_phnum};
+    return 1;
 }
 
 void object_find(struct object *object)

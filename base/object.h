@@ -17,4 +17,7 @@ struct object {
 /* Fills in the rest, given `address` and zeroes. */
 void object_find(struct object *object);
 
+/* The loaded segment among `headers` that holds `position`, an address less the bias; or NULL. */
+const ElfW(Phdr) * object_segment(const ElfW(Phdr) * headers, size_t count, uintptr_t position);
+
 #endif

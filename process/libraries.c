@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/meta.h"
+#include "base/object.h"
 #include "base/size.h"
 #include "base/text.h"
 
@@ -45,22 +46,18 @@ static enum origin_role role_of(const char *name)
 static int describe_if_holder(struct dl_phdr_info *info, size_t size, void *argument)
 {
     struct library_record *record = argument;
+    const ElfW(Phdr) *segment =
+        object_segment(info->dlpi_phdr, info->dlpi_phnum, record->library.start - info->dlpi_addr);
 
     (void)size;
-    for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum;
-         segment++) {
-        uintptr_t start = info->dlpi_addr + segment->p_vaddr;
-
-        if (segment->p_type != PT_LOAD || record->library.start - start >= segment->p_memsz)
-            continue;
-        record->library.start = start;
-        record->library.size = segment->p_memsz;
-        if (info->dlpi_name[0] ||
-            readlink("/proc/self/exe", record->path, sizeof(record->path) - 1) < 0)
-            snprintf(record->path, sizeof(record->path), "%s", info->dlpi_name);
-        return 1;
-    }
-    return 0;
+    if (!segment)
+        return 0;
+    record->library.start = info->dlpi_addr + segment->p_vaddr;
+    record->library.size = segment->p_memsz;
+    if (info->dlpi_name[0] ||
+        readlink("/proc/self/exe", record->path, sizeof(record->path) - 1) < 0)
+        snprintf(record->path, sizeof(record->path), "%s", info->dlpi_name);
+    return 1;
 }
 
 static struct library *add_library(uintptr_t address)

@@ -176,24 +176,16 @@ static void count_failure(size_t operation)
     refusal->reserved_bytes = outcome->reserved_bytes;
 }
 
-static uint64_t processor_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
-}
-
 static void play_pass(const struct script *script, size_t count, bool stops_at_failure)
 {
-    uint64_t start = processor_ns();
+    uint64_t start = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
     size_t done = 0;
 
     pass->peak_reserved_bytes = outcome->reserved_bytes;
     for (; done < count && !(stops_at_failure && outcome->failures); done++)
         if (unlikely(!perform(&script->operations[done])))
             count_failure(done);
-    pass->ns = processor_ns() - start;
+    pass->ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - start;
     pass->operations = done;
     pass->driver_calls = model.memory_calls - outcome->driver_calls;
     outcome->driver_calls = model.memory_calls;

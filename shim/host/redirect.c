@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "base/arch.h"
+#include "base/object.h"
 #include "base/options.h"
 #include "base/size.h"
 #include "shim/host/next.h"
@@ -76,11 +77,12 @@ static bool find_symbols(struct symbols *symbols, const struct dl_phdr_info *lib
     for (const ElfW(Phdr) *segment = library->dlpi_phdr; segment < end; segment++)
         if (segment->p_type == PT_DYNAMIC)
             read_dynamic(symbols, (const ElfW(Dyn) *)(symbols->bias + segment->p_vaddr));
-    for (const ElfW(Phdr) *segment = library->dlpi_phdr; segment < end; segment++)
-        if (segment->p_type == PT_LOAD &&
-            (uintptr_t)symbols->table - symbols->bias - segment->p_vaddr < segment->p_memsz)
-            symbols->protection = PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) |
-                                  (segment->p_flags & PF_X ? PROT_EXEC : 0);
+
+    const ElfW(Phdr) *holder = object_segment(library->dlpi_phdr, library->dlpi_phnum,
+                                              (uintptr_t)symbols->table - symbols->bias);
+    if (holder)
+        symbols->protection = PROT_READ | (holder->p_flags & PF_W ? PROT_WRITE : 0) |
+                              (holder->p_flags & PF_X ? PROT_EXEC : 0);
     return symbols->table && symbols->names && symbols->hashes && symbols->protection;
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/lock.h"
+#include "base/object.h"
 #include "base/size.h"
 #include "pool/host/pages.h"
 
@@ -67,15 +68,8 @@ static bool is_in_loader(const void *caller)
 {
     const ElfW(Ehdr) *header = (const void *)_r_debug.r_ldbase;
 
-    if (!header)
-        return false;
-
-    const ElfW(Phdr) *segments = (const void *)((const char *)header + header->e_phoff);
-    for (int i = 0; i < header->e_phnum; i++)
-        if (segments[i].p_type == PT_LOAD &&
-            (uintptr_t)caller - (uintptr_t)header - segments[i].p_vaddr < segments[i].p_memsz)
-            return true;
-    return false;
+    return header && object_segment((const void *)((const char *)header + header->e_phoff),
+                                    header->e_phnum, (uintptr_t)caller - (uintptr_t)header);
 }
 
 /* The thread inherits a full mask, so that it takes none of the program's signals. */

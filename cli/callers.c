@@ -97,12 +97,12 @@ static void describe_native(struct frame *frame, const char *path, const char *b
     free(file);
 }
 
-/* A damaged file could make a loop. */
+/* In a damaged file, a site may name a caller that isn't there. */
 static uint32_t caller_of(const struct callers *callers, uint32_t site)
 {
     uint32_t caller = recording_site(callers->recording, site)->caller;
 
-    return caller < site && recording_site(callers->recording, caller) ? caller : 0;
+    return recording_site(callers->recording, caller) ? caller : 0;
 }
 
 const struct frame *callers_frame(struct callers *callers, uint32_t site)
@@ -195,6 +195,13 @@ const char *callers_name(struct callers *callers, uint32_t site)
         make_printable(is_named ? string_new("%s", culprit->name)
                                 : string_new("%s via %s", culprit->name, library));
     return callers->entries[site].name;
+}
+
+const char *caller_or_unknown(struct callers *callers, uint32_t site)
+{
+    const char *name = callers_name(callers, site);
+
+    return *name ? name : "an unknown caller";
 }
 
 static int compare_names(const void *a, const void *b)

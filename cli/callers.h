@@ -31,6 +31,9 @@ const struct frame *callers_culprit(struct callers *callers, uint32_t site);
  * site is unknown. */
 const char *callers_name(struct callers *callers, uint32_t site);
 
+/* The same for people to read, and so never empty. */
+const char *caller_or_unknown(struct callers *callers, uint32_t site);
+
 /* Sites that have the same name get the same answer, which is one of them. */
 uint32_t callers_group(struct callers *callers, uint32_t site);
 

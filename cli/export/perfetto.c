@@ -72,20 +72,13 @@ static void count_stream(struct writer *writer, uint64_t ns, const struct step *
     write_counter(writer, ns, what, *bytes);
 }
 
-static const char *caller_of(const struct writer *writer, const struct event *event)
-{
-    const char *name = callers_name(writer->job->callers, event->site);
-
-    return *name ? name : "an unknown caller";
-}
-
 /* Lifetimes overlap without nesting, so they are asynchronous slices. */
 static void write_block(struct writer *writer, uint64_t ns, const struct step *step)
 {
     const struct event *event = &step->event;
 
     begin_event(writer, step->origin ? "e" : "b", ns, event->thread);
-    write_text(writer->out, caller_of(writer, event));
+    write_text(writer->out, caller_or_unknown(writer->job->callers, event->site));
     fprintf(writer->out, ",\"cat\":\"%s\",\"id2\":{\"local\":\"0x%" PRIx64 "\"}",
             writer->memory.text, step->number);
     if (!step->origin)
@@ -119,7 +112,7 @@ static void write_step(const struct step *step, void *context)
     } else if (event->type == EVENT_FAIL) {
         begin_instant(writer, ns, "out of memory", event->size);
         fputs(",\"caller\":", writer->out);
-        write_text(writer->out, caller_of(writer, event));
+        write_text(writer->out, caller_or_unknown(writer->job->callers, event->site));
         fputs("}}", writer->out);
     } else if (event->type == EVENT_STALL) {
         uint64_t wait = size_min(event->size, ns);
@@ -129,7 +122,7 @@ static void write_step(const struct step *step, void *context)
         end_slice(writer, wait);
     } else if (event->type == EVENT_MARK) {
         begin_event(writer, "i", ns, event->thread);
-        write_text(writer->out, caller_of(writer, event));
+        write_text(writer->out, caller_or_unknown(writer->job->callers, event->site));
         fputs(",\"s\":\"p\"}", writer->out);
     }
 

@@ -5,8 +5,8 @@
 
 #include "base/map.h"
 #include "base/text.h"
+#include "cli/caches.h"
 #include "cli/history.h"
-#include "cli/report/advice.h"
 #include "trace/read/array.h"
 
 struct writer {
@@ -124,11 +124,6 @@ static void write_step(const struct step *step, void *context)
     array_append(writer->script.operations, writer->script.count, operation);
 }
 
-static int compare_numbers(const void *first, const void *second)
-{
-    return order_of(*(const uint64_t *)first, *(const uint64_t *)second);
-}
-
 /* Oldest first, each on the stream that allocated it. */
 static void free_survivors(struct writer *writer)
 {
@@ -150,20 +145,13 @@ static void free_survivors(struct writer *writer)
     free(numbers);
 }
 
-static bool has_segments(const struct recording *recording, const struct recorded_lane *lane)
-{
-    struct advice advice = advice_for(recording, lane, &(struct verdict){0});
-
-    return advice.count && strcmp(advice.tips[0].topic, "segments") == 0;
-}
-
 struct script script_make(const char *trace, struct recording *recording,
                           const struct recorded_lane *lane, enum calls calls)
 {
     const uint64_t *allocations = lane->totals.allocations;
     struct writer writer = {
         .script = {trace, recording, lane, .streams = FIRST_CREATED_STREAM,
-                   .has_segments = has_segments(recording, lane)},
+                   .has_segments = cache_advice(recording, lane) != NULL},
         .calls = calls,
         .was_pooling = allocations[TRACE_POOLED] || allocations[TRACE_DIRECT],
         .stream_numbers = array_new(lane->stream_count, sizeof(uint32_t)),

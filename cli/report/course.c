@@ -40,11 +40,6 @@ uint64_t course_ceiling(const struct course *course, uint64_t time)
     return most;
 }
 
-static int compare_numbers(const void *a, const void *b)
-{
-    return order_of(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 uint64_t course_usual(const struct course *course, uint64_t time)
 {
     uint64_t levels[TIMELINE_SPANS];

@@ -15,9 +15,6 @@ struct view {
     const struct recording *earlier; /* a copy to compare with, or NULL */
 };
 
-/* Under a label, wrapped. */
-void print_paragraph(const char *label, const char *text);
-
 void print_verdict(const struct view *view, const struct verdict *verdict);
 void print_advice(const struct view *view, const struct verdict *verdict);
 void print_slack(const struct view *view);

@@ -22,7 +22,8 @@ static size_t word_end(const char *text, size_t from)
     return end;
 }
 
-void print_paragraph(const char *label, const char *text)
+/* Under a label, wrapped. */
+static void print_paragraph(const char *label, const char *text)
 {
     for (; *text; label = "") {
         size_t length = word_end(text, 0);

@@ -6,7 +6,6 @@
 
 #include "cli/command.h"
 #include "cli/report/analysis.h"
-#include "cli/report/verdict.h"
 #include "cli/traces.h"
 #include "trace/read/array.h"
 

@@ -154,13 +154,6 @@ const char *word_for_finding(enum finding finding)
     return words[finding];
 }
 
-const char *caller_or_unknown(struct callers *callers, uint32_t site)
-{
-    const char *name = callers_name(callers, site);
-
-    return *name ? name : "an unknown caller";
-}
-
 static char *explain_leak(const struct growth *growth, const char *caller)
 {
     const struct grower *grower = growth->items;

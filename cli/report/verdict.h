@@ -32,7 +32,4 @@ const char *word_for_finding(enum finding finding);
 char *verdict_explain(const struct verdict *verdict, const struct recording *recording,
                       struct callers *callers);
 
-/* Never empty. */
-const char *caller_or_unknown(struct callers *callers, uint32_t site);
-
 #endif

@@ -33,6 +33,11 @@ void array_sort(void *items, size_t count, size_t item_size,
         qsort(items, count, item_size, compare);
 }
 
+int compare_numbers(const void *a, const void *b)
+{
+    return order_of(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
 char *string_new(const char *format, ...)
 {
     va_list arguments;

@@ -28,6 +28,9 @@ void array_sort(void *items, size_t count, size_t item_size,
 /* For comparison functions: negative, zero or positive. */
 #define order_of(a, b) (((a) > (b)) - ((a) < (b)))
 
+/* The one for items that are uint64_t. */
+int compare_numbers(const void *a, const void *b);
+
 /* Returns the formatted text, for free. */
 char *string_new(const char *format, ...) PRINTF_LIKE(1, 2);
 

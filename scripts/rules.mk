@@ -37,7 +37,7 @@ demo: python-demo all sim
 
 tree = $(sort $(shell find $(filter-out build/ $(BUILD)/,$(wildcard */)) -type f -name '$(1)'))
 LINTED_C := $(call tree,*.c)
-LINTERS := lint-format lint-python lint-shell lint-warnings lint-tidy
+LINTERS := lint-format lint-layers lint-python lint-shell lint-warnings lint-tidy
 
 .PHONY: lint $(LINTERS) lint-tools format
 lint: $(LINTERS)
@@ -49,6 +49,10 @@ lint-tools:
 lint-format: lint-tools
 	@echo clang-format
 	@clang-format --dry-run --Werror $(LINTED_C) $(call tree,*.h)
+
+lint-layers:
+	@echo layers
+	@scripts/check-layers.sh $(filter-out tests/% docs/%,$(LINTED_C) $(call tree,*.h))
 
 lint-python: python-lint
 	$(PYTHON) -m ruff check --quiet

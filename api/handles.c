@@ -48,6 +48,8 @@ static struct slot *table(void)
     if (fresh && !__atomic_compare_exchange_n(&slots, &present, fresh, false, __ATOMIC_ACQ_REL,
                                               __ATOMIC_ACQUIRE))
         meta_unmap(fresh, SLOTS * sizeof(*fresh));
+    else if (fresh)
+        meta_add_roots(fresh, SLOTS * sizeof(*fresh));
     return present ? present : fresh;
 }
 

@@ -44,6 +44,7 @@ static int add_sheet(struct depot *depot)
         return -1;
 
     *sheet = (struct depot_sheet){.older = depot->sheets, .size = size};
+    meta_add_roots(sheet, size);
     depot->sheets = sheet;
     depot->fresh = (char *)(sheet + 1);
     depot->fresh_end = (char *)sheet + size;
@@ -64,6 +65,7 @@ void depot_clear(struct depot *depot)
 {
     for (struct depot_sheet *sheet = depot->sheets, *older; sheet; sheet = older) {
         older = sheet->older;
+        meta_remove_roots(sheet, sheet->size);
         meta_unmap(sheet, sheet->size);
     }
     *depot = (struct depot){.record_size = depot->record_size};

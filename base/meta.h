@@ -8,6 +8,17 @@
 void *meta_map(size_t size);
 void meta_unmap(void *memory, size_t size);
 
+/* For memory that may hold the only pointer to a block from malloc: LeakSanitizer looks in no
+ * mapping unless it is told to. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#define meta_add_roots __lsan_register_root_region
+#define meta_remove_roots __lsan_unregister_root_region
+#else
+#define meta_add_roots(memory, size) ((void)0)
+#define meta_remove_roots(memory, size) ((void)0)
+#endif
+
 /* A supply of records of one size. Its user does the locking. Records stay readable after
  * depot_put, which overwrites only their first word. */
 struct depot {

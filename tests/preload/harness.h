@@ -51,6 +51,13 @@ size_t status_number(const char *label);
 size_t resident_bytes(void);
 
 _Noreturn void skip(const char *reason);
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define skip_if_sanitized(reason) skip(reason)
+#else
+#define skip_if_sanitized(reason) ((void)0)
+#endif
+
 _Noreturn void fail_at(const char *file, int line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 

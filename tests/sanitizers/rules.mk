@@ -3,6 +3,9 @@
 
 SANITIZER_SEEDS ?= 12
 
+# Parts of the names of the API's tests to run: those with threads. _ is all of them.
+SANITIZER_API_TESTS ?= thread under_its_users
+
 # The fences that ThreadSanitizer warns of are for a reader in another process.
 SANITIZE_address := -fsanitize=address,undefined
 SANITIZE_thread := -fsanitize=thread -Wno-tsan
@@ -22,12 +25,19 @@ check-sanitizer-address check-sanitizer-thread: check-sanitizer-%: sanitizer-too
 	    CFLAGS='-O1 -g $(SANITIZE_$*) -fno-sanitize-recover=all' sanitized
 
 ifdef SANITIZER
-HOOKS := *alloc *memalign *free *free*_sized malloc_usable_size dlsym dlopen __register_atfork
-RELEASE := $(filter-out -DNDEBUG -flto%,$(RELEASE))
+# With their assertions kept, the same objects serve both libraries and the unit tests.
 LOADABLE := $(filter-out -DNDEBUG -flto%,$(LOADABLE))
+RELEASE := $(LOADABLE)
+copy_object = @mkdir -p $(@D) && cp $< $@
+
+$(call objects,api,base pool trace process api): $(BUILD)/api/%: $(BUILD)/release/%
+	$(copy_object)
+$(call objects,debug,base pool trace): $(BUILD)/debug/%: $(BUILD)/release/%
+	$(copy_object)
 
 # A sanitizer owns malloc, and calls dlsym and pthread_atfork before instrumented code can run. So
 # the library keeps those hooks to itself.
+HOOKS := *alloc *memalign *free *free*_sized malloc_usable_size dlsym dlopen __register_atfork
 $(addprefix $(BUILD)/release/shim/,host/malloc.o host/fork.o dispatchers.o): $(BUILD)/release/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(RELEASE) -c -o $@ $<
@@ -38,8 +48,8 @@ $(BUILD)/tests/planted: $(BUILD)/debug/tests/sanitizers/planted.o $(BUILD)/debug
 	$(COMPILE) $(LDFLAGS) -o $@ $^
 
 SANITIZED := tests/sanitizers/run.sh $(BUILD)/tests/planted
-SANITIZED_address := unit generator command
-SANITIZED_thread := unit generator
+SANITIZED_address := unit generator api command
+SANITIZED_thread := unit generator api
 PLANTED_address := overflow undefined leak
 PLANTED_thread := race
 
@@ -57,6 +67,11 @@ sanitized-unit: $(BUILD)/tests/unit
 # The tests with other names break the simulator on purpose.
 sanitized-generator: $(BUILD)/tests/generator $(BUILD)/libgpupool.so
 	TEST_SEEDS=$(SANITIZER_SEEDS) $(SANITIZED) $^ programs_
+
+sanitized-api: $(BUILD)/tests/api-linked $(LIBRARIES) sim
+	for part in $(SANITIZER_API_TESTS); do \
+	    LD_LIBRARY_PATH=$(abspath $(BUILD)/sim) $(SANITIZED) $< $(BUILD)/libgpupool.so "$$part" || exit; \
+	done
 
 sanitized-command: $(BUILD)/gpupool
 	mkdir -p $(BUILD)/command

@@ -95,6 +95,7 @@ TEST(emptying_an_unused_cache_makes_no_context, TWO_DEVICES)
 
 TEST(for_torch_a_failure_throws_to_a_caller_in_cpp, CAPPED)
 {
+    skip_if_sanitized("the sanitizer's dlopen has another $ORIGIN");
     void *catcher = dlopen("$ORIGIN/plugins/libcatcher.so", RTLD_NOW | RTLD_LOCAL);
 
     expect(catcher);

@@ -34,6 +34,7 @@ TEST(linking_to_the_library_replaces_nothing)
 
 TEST(the_default_pools_are_those_behind_the_drivers_calls_and_malloc, .library_only = true)
 {
+    skip_if_sanitized("the sanitizer owns malloc");
     use_device(0);
     CUstream stream = new_stream();
     CUdeviceptr plain = new_block(SMALL), ordered = new_async_block(SMALL, stream);

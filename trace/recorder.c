@@ -1,9 +1,8 @@
 /* This process's trace: one store, and the lanes and sites in it.
  *
- * Locks nest in this order: the caller's own, host_lock, the sites' lock, the store's lock, which
- * the marks' lock also comes before. Until
- * the store is published only the host lane and the sites write to it, so holding their locks makes
- * it safe to move. After that, a device lane takes no lock except to grow. */
+ * Locks nest in this order: the caller's own, host_lock, the sites' or the marks', the store's.
+ * Until the store is published only the host lane and the sites write to it, so holding their locks
+ * makes it safe to move. After that, a device lane takes no lock except to grow. */
 #include "trace/recorder.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* What a report says, worked out once for its text and its JSON. */
+/* What a report says, worked out once for its text, its JSON and its page. */
 #ifndef CLI_REPORT_ANALYSIS_H
 #define CLI_REPORT_ANALYSIS_H
 

@@ -1,3 +1,4 @@
+/* The text of what a report makes of a memory: its verdict, the advice, and their tables. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

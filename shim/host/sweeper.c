@@ -25,8 +25,8 @@ static sem_t stop;
 static bool is_joinable, is_running;
 static uint64_t next_attempt;
 
-/* Locked pages never go, and
- * a process whose other threads have all exited must still end, so it gives up on a still heap. */
+/* It gives up on a still heap: locked pages never go, and a process whose other threads have all
+ * exited must still end. */
 static void *sweep(void *unused)
 {
     struct timespec deadline;

@@ -1,7 +1,7 @@
 /* A trace, opened for reading: everything but its events and its marks, which are streamed. Its
  * memory follows the live set, and not the length of the run.
  *
- * This is all that the commands know of a trace. One in another tool's format is to be written
+ * This is all that the commands know of a trace. One in another tool's format is written
  * through trace/lane.h and opened here, and so gains totals, a peak and its holders.
  *
  * Times are in ticks, as in the file. Any number in a damaged file may be nonsense, but every

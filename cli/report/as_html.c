@@ -1,14 +1,13 @@
 /* One page that needs nothing else. The traces reach it only as JSON in a block that isn't run, and
  * its scripts put names into text nodes, so no name is ever read as markup. */
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/replacement.h"
 #include "cli/report/advice.h"
 #include "cli/report/analysis.h"
 #include "cli/report/page.h"
@@ -250,15 +249,11 @@ static bool is_a_trace(const char *path, const struct trace_list *traces)
 /* As private as the traces, whose command lines and paths it repeats. */
 static bool save(const char *path, const char *figures)
 {
-    int descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    bool is_saved =
-        descriptor >= 0 && dprintf(descriptor, "%s%s%s", page_before, figures, page_after) > 0;
+    FILE *file = replacement_open(path);
 
-    if (descriptor >= 0 && close(descriptor) != 0)
-        is_saved = false;
-    if (!is_saved)
-        say("%s: can't write the page: %s", path, strerror(errno));
-    return is_saved;
+    if (file)
+        fprintf(file, "%s%s%s", page_before, figures, page_after);
+    return file && replacement_commit(file, path);
 }
 
 bool report_as_html(const struct trace_list *traces, const char *path)

@@ -310,6 +310,15 @@ def test_a_mistake_costs_no_file(gpupool, sample, page, tmp_path):
     assert page.read_text() == "an earlier page"
 
 
+def test_a_page_that_cant_be_finished_leaves_the_earlier_one(run, build, sample, page):
+    page.write_text("an earlier page")
+    before = sorted(page.parent.iterdir())
+    limited = ["sh", "-c", 'ulimit -f 8 && exec "$@"', "sh", build / "gpupool"]
+    assert "File too large" in run(*limited, "report", "--html", page, sample, status=1).stderr
+    assert page.read_text() == "an earlier page"
+    assert sorted(page.parent.iterdir()) == before
+
+
 def test_a_comparison_is_refused_and_not_ignored(gpupool, sample, page):
     assert (
         "--since" in gpupool("report", "--since", sample, "--html", page, sample, status=2).stderr
@@ -319,7 +328,7 @@ def test_a_comparison_is_refused_and_not_ignored(gpupool, sample, page):
 @pytest.mark.parametrize(("path", "cause"), [("no/page", "No such"), ("/dev/full", "No space")])
 def test_an_unwritable_page_is_an_error(gpupool, sample, path, cause):
     said = gpupool("report", "--html", path, sample, status=1).stderr
-    assert f"{path}: can't write the page: {cause}" in said
+    assert f"can't write {path}: {cause}" in said
 
 
 def test_marks_are_on_the_curve_and_in_a_table(show, root, report):

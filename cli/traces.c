@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "cli/command.h"
 #include "cli/import/import.h"
@@ -20,6 +21,19 @@ bool traces_find(struct trace_list *list, char *const *names)
         }
     }
     return found_all;
+}
+
+bool traces_include(const struct trace_list *list, const char *path)
+{
+    struct stat file, trace;
+
+    if (stat(path, &file) != 0)
+        return false;
+    for (size_t i = 0; i < list->count; i++)
+        if (stat(list->items[i].path, &trace) == 0 && trace.st_dev == file.st_dev &&
+            trace.st_ino == file.st_ino)
+            return true;
+    return false;
 }
 
 static bool visit_one(const struct located *trace, trace_visitor *visit, void *context)

@@ -9,6 +9,9 @@
 /* False if any name stands for no trace. The rest are still added. */
 bool traces_find(struct trace_list *list, char *const *names);
 
+/* Whether the file at `path` is one of them, under any name. */
+bool traces_include(const struct trace_list *list, const char *path);
+
 /* Returns true to keep the recording, which it must then close. */
 typedef bool trace_visitor(const char *name, struct recording *recording, void *context);
 

@@ -1,7 +1,6 @@
 /* gpupool export */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/command.h"
@@ -160,14 +159,6 @@ static bool read_request(struct request *request, const char *const *flags)
     return false;
 }
 
-static bool is_same_file(const char *first, const char *second)
-{
-    struct stat a, b;
-
-    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
 static int export_trace(const struct arguments *arguments)
 {
     struct trace_list traces = {0};
@@ -181,7 +172,7 @@ static int export_trace(const struct arguments *arguments)
     else if (traces.count > 1)
         say("export takes one trace, and this is %zu; choose one, such as %s", traces.count,
             traces.items[0].name);
-    else if (is_same_file(traces.items[0].path, request.output))
+    else if (traces_include(&traces, request.output))
         say("%s is the trace itself; give -o another name", request.output);
     else
         status = traces_visit(&traces, export_one, &request) && request.is_done ? EXIT_SUCCESS

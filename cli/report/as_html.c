@@ -229,14 +229,12 @@ static bool write_process(const char *name, struct recording *recording, void *c
 /* `--html a.trace b.trace` is an easy slip, and would cost a trace. */
 static bool is_a_trace(const char *path, const struct trace_list *traces)
 {
-    struct stat page, trace;
+    struct stat page;
 
     if (stat(path, &page) != 0 || !S_ISREG(page.st_mode))
         return false;
-    for (size_t i = 0; i < traces->count; i++)
-        if (stat(traces->items[i].path, &trace) == 0 && trace.st_dev == page.st_dev &&
-            trace.st_ino == page.st_ino)
-            return true;
+    if (traces_include(traces, path))
+        return true;
 
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     bool holds_trace = descriptor >= 0 && path_holds_trace(descriptor);

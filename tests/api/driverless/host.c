@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tests/api/built.h"
 #include "tests/api/calls.h"
 
 static void use(gpupool_pool *pool, size_t size)
@@ -65,13 +66,13 @@ TEST(without_a_driver_there_is_no_device, QUIET)
 
 TEST(with_an_old_driver_there_is_no_device, QUIET)
 {
-    expect(dlopen("$ORIGIN/../sim/old/libcuda.so.1", RTLD_NOW));
+    expect(dlopen(built("sim/old/libcuda.so.1"), RTLD_NOW));
     expect_no_device();
 }
 
 TEST(with_a_driver_that_finds_no_card_there_is_no_device, "GPUSIM_DEVICES=0 " QUIET)
 {
-    expect(dlopen("$ORIGIN/../sim/libcuda.so.1", RTLD_NOW));
+    expect(dlopen(built("sim/libcuda.so.1"), RTLD_NOW));
     expect_no_device();
 }
 

@@ -1,6 +1,7 @@
 /* The entry points for PyTorch and CuPy, called as those call them. */
 #include <dlfcn.h>
 
+#include "tests/api/built.h"
 #include "tests/api/linked/subjects.h"
 
 #define CAPPED "GPUPOOL_LIMIT=64M " QUIET
@@ -95,8 +96,7 @@ TEST(emptying_an_unused_cache_makes_no_context, TWO_DEVICES)
 
 TEST(for_torch_a_failure_throws_to_a_caller_in_cpp, CAPPED)
 {
-    skip_if_sanitized("the sanitizer's dlopen has another $ORIGIN");
-    void *catcher = dlopen("$ORIGIN/plugins/libcatcher.so", RTLD_NOW | RTLD_LOCAL);
+    void *catcher = dlopen(built("tests/plugins/libcatcher.so"), RTLD_NOW | RTLD_LOCAL);
 
     expect(catcher);
     const char *(*failure_of)(size_t, int) = dlsym(catcher, "catch_torch_failure");

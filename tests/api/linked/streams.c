@@ -49,6 +49,9 @@ TEST(lent_streams_are_the_devices_and_do_not_wait_for_the_legacy_one, TWO_DEVICE
 
 POOL_TEST(ON_POOLED_DEVICE, work_and_frees_outlive_a_pool_of_streams)
 {
+    if (under_library())
+        skip_if_sanitized("the API finds the hooks through dlsym, which the sanitizer owns");
+
     uint64_t (*calls)(const char *) = SIMULATOR(gpusim_calls);
     gpupool_streams *streams = new_streams(0, 4);
     CUstream stream = stream_at(streams, 3);

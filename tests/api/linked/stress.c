@@ -173,6 +173,7 @@ TEST(threads_share_pools_of_every_kind_with_the_default_device_pool)
             works(gpupool_destroy(pools[i]));
     }
     expect_that(stats_of(pool_of(0)).reserved, ==, 0);
+    works(gpupool_streams_destroy(streams));
 }
 
 static struct {

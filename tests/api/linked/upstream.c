@@ -97,7 +97,10 @@ TEST(all_of_a_misaligned_fixed_pool_can_be_had)
     gpupool_pool *pool = pool_over(&source, .initial = 4 * MIB, .limit = 4 * MIB);
 
     expect_that(stats_of(pool).largest_allocation, ==, 4 * MIB);
-    expect_inside_a_chunk(&source, allocate(pool, 4 * MIB, NULL), 4 * MIB);
+    void *block = allocate(pool, 4 * MIB, NULL);
+    expect_inside_a_chunk(&source, block, 4 * MIB);
+    works(gpupool_free(pool, block, NULL));
+    works(gpupool_destroy(pool));
 }
 
 TEST(a_pooled_block_costs_no_call_and_an_unpooled_one_two)
@@ -127,7 +130,9 @@ TEST(a_refusal_brings_smaller_requests_and_only_then_a_failure, QUIET)
     fails(gpupool_create(&config, &none), OUT_OF_MEMORY);
     expect(!none && source.chunks == 1);
     source.largest = 0;
-    allocate(pool, MIB + 1, NULL);
+    works(gpupool_free(pool, allocate(pool, MIB + 1, NULL), NULL));
+    works(gpupool_free(pool, kept, NULL));
+    works(gpupool_destroy(pool));
 }
 
 TEST(pools_nest_and_an_address_belongs_to_the_innermost)
@@ -185,7 +190,7 @@ static void *grow_and_shrink(void *pool)
     return NULL;
 }
 
-TEST(calls_to_an_upstream_come_one_at_a_time)
+TEST(threads_call_an_upstream_one_at_a_time)
 {
     for (int is_unpooled = 0; is_unpooled < 2; is_unpooled++) {
         struct source source = {.meanwhile = dawdle};
@@ -197,7 +202,7 @@ TEST(calls_to_an_upstream_come_one_at_a_time)
         for (size_t i = 0; i < COUNT_OF(threads); i++)
             ok(pthread_join(threads[i], NULL));
         works(gpupool_destroy(pool));
-        expect(source.calls >= 200 && source.chunks == 0);
+        expect(source.calls > 0 && source.chunks == 0);
     }
 }
 

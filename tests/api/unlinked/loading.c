@@ -3,9 +3,10 @@
 #include <dlfcn.h>
 
 #include "include/gpupool.h"
+#include "tests/api/built.h"
 #include "tests/preload/gpu.h"
 
-#define PATH "$ORIGIN/../libgpupool-api.so"
+#define PATH built("libgpupool-api.so")
 #define CAPPED "GPUPOOL_LIMIT=64M GPUPOOL_LOG=quiet"
 #define IN(name) ((__typeof__(name) *)dlsym(library, #name))
 
@@ -39,12 +40,6 @@ static void expect_one_limit(void *handle)
     expect(IN(gpupool_allocate)(pool, 40 * MIB, NULL, &block) == GPUPOOL_OUT_OF_MEMORY);
 }
 
-static void skip_if_sanitized(void)
-{
-    if (dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path"))
-        skip("a sanitizer can't follow a library that binds past it");
-}
-
 TEST(a_global_library_shares_the_limit, CAPPED)
 {
     expect_one_limit(dlopen(PATH, RTLD_LAZY | RTLD_GLOBAL));
@@ -57,13 +52,13 @@ TEST(a_local_library_shares_the_limit, CAPPED)
 
 TEST(a_deeply_bound_library_shares_the_limit, CAPPED)
 {
-    skip_if_sanitized();
+    skip_if_sanitized("a sanitizer can't follow a library that binds past it");
     expect_one_limit(dlopen(PATH, RTLD_NOW | RTLD_DEEPBIND));
 }
 
 TEST(a_library_in_a_namespace_of_its_own_shares_the_limit, CAPPED)
 {
-    skip_if_sanitized();
+    skip_if_sanitized("a sanitizer can't follow a library that binds past it");
     expect_one_limit(dlmopen(LM_ID_NEWLM, PATH, RTLD_NOW));
 }
 

@@ -6,6 +6,7 @@
 #include "api/handles.h"
 #include "api/leases.h"
 #include "api/uses.h"
+#include "api/wait.h"
 #include "base/size.h"
 
 static bool is_on_cpu(const struct errand *errand)
@@ -67,7 +68,7 @@ static gpupool_status obtain(const struct errand *errand, size_t size, struct wi
     *lease = (struct lease){.size = size,
                             .stream = errand->stream,
                             .references = 1,
-                            .is_backing = wishes->is_backing,
+                            .scope = wishes->scope,
                             .is_in_graph = errand->is_capturing};
     return type->allocate(errand, lease, wishes);
 }
@@ -116,26 +117,56 @@ gpupool_status block_record_use(gpupool_pool *pool, void *block, CUstream stream
     return ON_ERRAND(pool, stream, NULL, record_use(errand, block));
 }
 
+static gpupool_status record_legacy_use(struct errand *errand, const void *block, CUdevice device)
+{
+    struct cuda_context context;
+
+    PASS(cuda_context_for(device, &context));
+    return CUDA_IN(context.handle,
+                   errand_set_stream(errand, CU_STREAM_LEGACY) ?: record_use(errand, block));
+}
+
+gpupool_status block_record_legacy_use(gpupool_pool *pool, void *block, CUdevice device)
+{
+    return ON_ERRAND(pool, NULL, NULL, record_legacy_use(errand, block, device));
+}
+
+bool block_is_in_graph(gpupool_pool *pool, void *block)
+{
+    struct errand errand;
+    struct lease *lease;
+    bool is_in_graph = false;
+
+    if (errand_open(&errand, pool, NULL) != GPUPOOL_OK)
+        return false;
+    if (lease_lock(errand.resource, block, &lease) == GPUPOOL_OK) {
+        is_in_graph = lease->is_in_graph;
+        handle_unlock(pool);
+    }
+    errand_close(&errand);
+    return is_in_graph;
+}
+
 /* As lease_lock. A scope's first field has its backing's address, and is easily taken for a block.
  */
-static gpupool_status lock_as(bool is_backing, struct resource *resource, const void *block,
+static gpupool_status lock_as(const void *scope, struct resource *resource, const void *block,
                               struct lease **lease)
 {
     PASS(lease_lock(resource, block, lease));
-    if (likely((*lease)->is_backing == is_backing))
+    if (likely((*lease)->scope == scope))
         return GPUPOOL_OK;
     handle_unlock(resource->handle);
     return REFUSE(GPUPOOL_UNKNOWN_BLOCK, "the block at %p is %s", block,
-                  is_backing ? "no longer this scope's" : "a scope's, which alone can free it");
+                  scope ? "no longer this scope's" : "a scope's, which alone can free it");
 }
 
-static gpupool_status retain(gpupool_pool *pool, void *block, bool is_backing)
+static gpupool_status retain(gpupool_pool *pool, void *block, const void *scope)
 {
     struct errand errand;
     struct lease *lease;
 
     PASS(errand_open(&errand, pool, NULL));
-    gpupool_status status = lock_as(is_backing, errand.resource, block, &lease);
+    gpupool_status status = lock_as(scope, errand.resource, block, &lease);
     if (status == GPUPOOL_OK) {
         lease->references++;
         handle_unlock(pool);
@@ -146,12 +177,12 @@ static gpupool_status retain(gpupool_pool *pool, void *block, bool is_backing)
 
 gpupool_status block_retain(gpupool_pool *pool, void *block)
 {
-    return retain(pool, block, false);
+    return retain(pool, block, NULL);
 }
 
-gpupool_status backing_retain(gpupool_pool *pool, void *backing)
+gpupool_status backing_retain(const void *scope, gpupool_pool *pool, void *backing)
 {
-    return retain(pool, backing, true);
+    return retain(pool, backing, scope);
 }
 
 static gpupool_status give_back(struct errand *errand, struct lease *lease)
@@ -166,7 +197,7 @@ static gpupool_status give_back(struct errand *errand, struct lease *lease)
 
 /* The last holder may name another stream, so each before it leaves its work on record, or waits.
  */
-static gpupool_status drop(struct errand *errand, const void *block, bool is_backing,
+static gpupool_status drop(struct errand *errand, const void *block, const void *scope,
                            size_t references)
 {
     struct resource *resource = errand->resource;
@@ -174,11 +205,11 @@ static gpupool_status drop(struct errand *errand, const void *block, bool is_bac
 
     if (!block)
         return GPUPOOL_OK;
-    PASS(lock_as(is_backing, resource, block, &lease));
+    PASS(lock_as(scope, resource, block, &lease));
     if (lease->references > references) {
         handle_unlock(resource->handle);
         PASS(errand->stream ? record_use(errand, block) : errand_wait(errand));
-        PASS(lease_lock(resource, block, &lease));
+        PASS(lock_as(scope, resource, block, &lease));
     }
     if (lease->references > references) {
         lease->references -= references;
@@ -197,13 +228,13 @@ static gpupool_status drop(struct errand *errand, const void *block, bool is_bac
 
 gpupool_status block_free(gpupool_pool *pool, void *block, CUstream stream, const void *caller)
 {
-    return ON_ERRAND(pool, stream, caller, drop(errand, block, false, 1));
+    return ON_ERRAND(pool, stream, caller, drop(errand, block, NULL, 1));
 }
 
-gpupool_status backing_free(gpupool_pool *pool, void *backing, size_t references, CUstream stream,
-                            const void *caller)
+gpupool_status backing_free(const void *scope, gpupool_pool *pool, void *backing, size_t references,
+                            CUstream stream, const void *caller)
 {
-    return ON_ERRAND(pool, stream, caller, drop(errand, backing, true, references));
+    return ON_ERRAND(pool, stream, caller, drop(errand, backing, scope, references));
 }
 
 static gpupool_status move(const struct errand *errand, struct lease *lease, size_t size)
@@ -249,7 +280,7 @@ static gpupool_status reallocate(struct errand *errand, void **block, size_t siz
 
     if (!*block)
         return allocate(errand, size, (struct wishes){0}, block);
-    PASS(lock_as(false, resource, *block, &lease));
+    PASS(lock_as(NULL, resource, *block, &lease));
     if (lease->references > 1) {
         handle_unlock(resource->handle);
         return REFUSE(GPUPOOL_BUSY, "the block at %p is shared, so it can't be resized", *block);

@@ -7,6 +7,8 @@
 #include "base/lock.h"
 #include "pool/device/devices.h"
 
+#define SIDE_STREAMS 8
+
 struct cuda cuda;
 
 static struct lock start_lock;
@@ -15,7 +17,7 @@ static bool is_started;
 static struct primary {
     struct lock lock;
     struct cuda_context context;
-    CUstream side_stream; /* or NULL */
+    CUstream side_streams[SIDE_STREAMS]; /* each NULL until it is needed */
 } primaries[MOST_DEVICES];
 
 void cuda_forget(void)
@@ -85,15 +87,13 @@ gpupool_status cuda_start(CUdevice device)
     return GPUPOOL_OK;
 }
 
-/* The id of a context that has ended is 0. */
+/* The driver may count from 0, which here means that the context has ended. */
 static gpupool_status ask_id(CUcontext context, unsigned long long *id)
 {
     CUresult result = context ? cuda.cuCtxGetId(context, id) : CUDA_ERROR_INVALID_CONTEXT;
 
-    if (!context_is_gone(result))
-        return cuda_status(result, "cuCtxGetId");
-    *id = 0;
-    return GPUPOOL_OK;
+    *id = result == CUDA_SUCCESS ? *id + 1 : 0;
+    return context_is_gone(result) ? GPUPOOL_OK : cuda_status(result, "cuCtxGetId");
 }
 
 gpupool_status cuda_is_alive(const struct cuda_context *context, bool *is_alive)
@@ -126,9 +126,9 @@ static gpupool_status revive(struct primary *primary, CUdevice device)
     if (is_alive)
         return GPUPOOL_OK;
     PASS(CUDA(cuDevicePrimaryCtxRetain, &context.handle, device));
-    PASS(CUDA(cuCtxGetId, context.handle, &context.id));
+    PASS(ask_id(context.handle, &context.id));
     primary->context = context;
-    primary->side_stream = NULL;
+    memset(primary->side_streams, 0, sizeof(primary->side_streams));
     return GPUPOOL_OK;
 }
 
@@ -152,17 +152,19 @@ gpupool_status cuda_context_for(gpupool_place place, struct cuda_context *contex
     return cuda_primary(place < 0 ? 0 : place, context);
 }
 
-gpupool_status cuda_side_stream(CUdevice device, CUstream *stream)
+gpupool_status cuda_side_stream(CUdevice device, uint64_t key, CUstream *stream)
 {
     PASS(cuda_start(device));
 
     struct primary *primary = &primaries[device];
+    CUstream *side = &primary->side_streams[key % SIDE_STREAMS];
+
     lock_acquire(&primary->lock);
     gpupool_status status = revive(primary, device);
-    if (status == GPUPOOL_OK && !primary->side_stream)
-        status = CUDA_IN(primary->context.handle,
-                         CUDA(cuStreamCreate, &primary->side_stream, CU_STREAM_NON_BLOCKING));
-    *stream = primary->side_stream;
+    if (status == GPUPOOL_OK && !*side)
+        status =
+            CUDA_IN(primary->context.handle, CUDA(cuStreamCreate, side, CU_STREAM_NON_BLOCKING));
+    *stream = *side;
     lock_release(&primary->lock);
     return status;
 }
@@ -187,14 +189,14 @@ void cuda_pop(bool was_pushed)
 gpupool_status cuda_context_of(CUstream stream, struct cuda_context *context)
 {
     PASS(CUDA(cuStreamGetCtx, stream, &context->handle));
-    return CUDA(cuCtxGetId, context->handle, &context->id);
+    return ask_id(context->handle, &context->id);
 }
 
 bool cuda_has_ended(const struct cuda_context *context)
 {
     bool is_alive;
 
-    return cuda_is_alive(context, &is_alive) == GPUPOOL_OK && !is_alive;
+    return context->handle && cuda_is_alive(context, &is_alive) == GPUPOOL_OK && !is_alive;
 }
 
 gpupool_status cuda_record(CUevent *event, CUstream stream, const struct cuda_context *context)

@@ -6,36 +6,41 @@
 #include "api/status.h"
 #include "pool/device/driver.h"
 
-#define CUDA_FUNCTIONS(X)       \
-    X(cuCtxGetCurrent)          \
-    X(cuCtxGetDevice)           \
-    X(cuCtxGetId)               \
-    X(cuCtxPopCurrent_v2)       \
-    X(cuCtxPushCurrent_v2)      \
-    X(cuCtxSynchronize)         \
-    X(cuDeviceGetCount)         \
-    X(cuDevicePrimaryCtxRetain) \
-    X(cuDeviceTotalMem_v2)      \
-    X(cuEventCreate)            \
-    X(cuEventDestroy_v2)        \
-    X(cuEventQuery)             \
-    X(cuEventRecord)            \
-    X(cuEventSynchronize)       \
-    X(cuGetErrorName)           \
-    X(cuInit)                   \
-    X(cuMemAllocManaged)        \
-    X(cuMemcpyAsync)            \
-    X(cuMemFreeHost)            \
-    X(cuMemGetInfo_v2)          \
-    X(cuMemHostAlloc)           \
-    X(cuMemsetD8Async)          \
-    X(cuStreamCreate)           \
-    X(cuStreamDestroy_v2)       \
-    X(cuStreamGetCtx)           \
-    X(cuStreamGetId)            \
-    X(cuStreamIsCapturing)      \
-    X(cuStreamSynchronize)      \
-    X(cuStreamWaitEvent)        \
+#define CUDA_FUNCTIONS(X)           \
+    X(cuCtxGetCurrent)              \
+    X(cuCtxGetDevice)               \
+    X(cuCtxGetId)                   \
+    X(cuCtxPopCurrent_v2)           \
+    X(cuCtxPushCurrent_v2)          \
+    X(cuCtxSynchronize)             \
+    X(cuDeviceCanAccessPeer)        \
+    X(cuDeviceGetCount)             \
+    X(cuDeviceGetDefaultMemPool)    \
+    X(cuDevicePrimaryCtxGetState)   \
+    X(cuDevicePrimaryCtxRelease_v2) \
+    X(cuDevicePrimaryCtxRetain)     \
+    X(cuDeviceTotalMem_v2)          \
+    X(cuEventCreate)                \
+    X(cuEventDestroy_v2)            \
+    X(cuEventQuery)                 \
+    X(cuEventRecord)                \
+    X(cuEventSynchronize)           \
+    X(cuGetErrorName)               \
+    X(cuInit)                       \
+    X(cuMemAllocManaged)            \
+    X(cuMemcpyAsync)                \
+    X(cuMemFreeHost)                \
+    X(cuMemGetInfo_v2)              \
+    X(cuMemHostAlloc)               \
+    X(cuMemPoolSetAccess)           \
+    X(cuMemsetD8Async)              \
+    X(cuStreamCreate)               \
+    X(cuStreamDestroy_v2)           \
+    X(cuStreamGetCtx)               \
+    X(cuStreamGetId)                \
+    X(cuStreamIsCapturing)          \
+    X(cuStreamSynchronize)          \
+    X(cuStreamWaitEvent)            \
     X(cuThreadExchangeStreamCaptureMode)
 
 extern struct cuda {
@@ -100,14 +105,15 @@ void cuda_pop(bool was_pushed);
 /* The context of `stream`, but for its device. That stream's events end with it. */
 gpupool_status cuda_context_of(CUstream stream, struct cuda_context *context);
 
-/* False if the driver can't say. */
+/* False for none, or if the driver can't say. */
 bool cuda_has_ended(const struct cuda_context *context);
 
 /* Records `*event` on `stream`, after creating it in the stream's `context` if it is NULL. */
 gpupool_status cuda_record(CUevent *event, CUstream stream, const struct cuda_context *context);
 
-/* A stream of the API's own, on which nothing is queued but waits and frees. */
-gpupool_status cuda_side_stream(CUdevice device, CUstream *stream);
+/* A stream of the API's own, on which nothing is queued but waits and frees. There are a few, and
+ * `key` picks one. */
+gpupool_status cuda_side_stream(CUdevice device, uint64_t key, CUstream *stream);
 
 /* In a forked child. */
 void cuda_forget(void);

@@ -1,6 +1,6 @@
 /* A device's default pool: the pools behind cudaMalloc and cudaMallocAsync. */
-#include "api/errand.h"
 #include "api/places.h"
+#include "api/wait.h"
 #include "pool/pool.h"
 #include "pool/sizing.h"
 #include "process/origin.h"
@@ -20,8 +20,9 @@ static gpupool_status check_stream(const struct errand *errand)
 }
 
 /* The result of `call` to the device pools, on the errand's stream. */
-#define IN_POOLS(errand, call) \
-    WITH_DEVICES((errand)->resource->place, (errand)->stream, (errand)->stream_id, call)
+#define IN_POOLS(errand, call)                                                          \
+    WITH_DEVICES((errand)->resource->place, (errand)->context.handle, (errand)->stream, \
+                 (errand)->stream_id, call)
 
 static gpupool_status allocate(const struct errand *errand, struct lease *lease,
                                struct wishes *wishes)
@@ -38,24 +39,16 @@ static gpupool_status allocate(const struct errand *errand, struct lease *lease,
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         return place_refuse(errand->resource->place, lease->size);
     lease->address = (void *)request.address;
+    if (!errand->stream || devices_have_arenas(errand->resource->place))
+        lease->home = errand->context;
     return cuda_status(result, "the allocation");
-}
-
-static CUresult synchronize(const struct call *call)
-{
-    (void)call;
-    return cuda.cuCtxSynchronize();
 }
 
 /* The driver's free of a stream-ordered block waits for nothing, but ours must. */
 static gpupool_status free_block(const struct errand *errand, struct lease *lease)
 {
-    static const struct call wait = {synchronize};
-
-    if (lease->stream && !errand->stream) {
-        PASS(errand_check_may_wait(errand));
-        PASS(cuda_status(IN_POOLS(errand, devices_synchronize_context(NULL, &wait)), "the wait"));
-    }
+    if (!errand->stream)
+        PASS(lease->stream ? errand_wait(errand) : errand_wait_for_unseen_peers(errand));
 
     CUresult result = IN_POOLS(errand, devices_free((uintptr_t)lease->address, errand->stream));
     if (result == CUDA_ERROR_INVALID_VALUE)
@@ -104,7 +97,7 @@ static gpupool_status measure(const struct errand *errand, gpupool_stats *stats)
     stats->largest_pooled =
         usage.largest_pooled
             ?: sizing_largest_pooled(&process_options()->device, sizing_available(room, SIZE_MAX));
-    stats->largest_allocation = pool_round_down(size_max(room, usage.largest_free));
+    stats->largest_allocation = size_max(pool_round_down(room), usage.largest_hit);
     stats->percent_free = percent_free(usage.used, usage.reserved);
     stats->allocations = totals.allocations;
     stats->failures = totals.failures;

@@ -2,7 +2,6 @@
 
 #include "api/handles.h"
 #include "api/leases.h"
-#include "pool/device/devices.h"
 
 gpupool_status errand_open(struct errand *errand, gpupool_pool *pool, const void *caller)
 {
@@ -42,7 +41,8 @@ static gpupool_status find_home(struct errand *errand)
     handle_relock(resource->handle);
     if (resource->home.id == errand->home.id) {
         resource->home = home;
-        leases_forget(resource);
+        if (!resource->is_borrowing)
+            leases_forget(resource);
     }
     errand->home = resource->home;
     handle_unlock(resource->handle);
@@ -119,31 +119,6 @@ void errand_end(const struct errand *errand)
         cuda_pop(errand->was_pushed);
     }
     errand_close(errand);
-}
-
-static bool has_capture(const struct cuda_context *context)
-{
-    return context->handle && devices_know_of_capture(context->handle, context->device);
-}
-
-gpupool_status errand_check_may_wait(const struct errand *errand)
-{
-    if (has_capture(&errand->context) || has_capture(&errand->home))
-        return REFUSE(GPUPOOL_UNSUPPORTED,
-                      "the call would wait for the device, and break a capture");
-    return GPUPOOL_OK;
-}
-
-gpupool_status errand_wait(const struct errand *errand)
-{
-    if (errand->stream)
-        return CUDA(cuStreamSynchronize, errand->stream);
-    PASS(errand_check_may_wait(errand));
-    if (errand->context.handle)
-        PASS(CUDA(cuCtxSynchronize));
-    if (errand->home.handle && errand->home.handle != errand->context.handle)
-        PASS(CUDA_IN(errand->home.handle, CUDA(cuCtxSynchronize)));
-    return GPUPOOL_OK;
 }
 
 gpupool_status errand_check_no_capture(const struct errand *errand, const char *what)

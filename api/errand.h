@@ -28,12 +28,6 @@ void errand_end(const struct errand *errand);
 /* Goes on with the errand on another stream. */
 gpupool_status errand_set_stream(struct errand *errand, CUstream stream);
 
-/* Waits for the errand's stream or, if it has none, as cudaFree would. */
-gpupool_status errand_wait(const struct errand *errand);
-
-/* Fails if a wait for the device would break a capture. Only the preload hears of those. */
-gpupool_status errand_check_may_wait(const struct errand *errand);
-
 /* Fails if the errand's stream is capturing. `what` is what can't be done then. */
 gpupool_status errand_check_no_capture(const struct errand *errand, const char *what);
 

@@ -26,8 +26,9 @@ struct tensor {
 
 static struct tensors {
     struct lock lock;
-    struct map users;         /* by block */
-    struct tensor *postponed; /* frees that a capture barred; may be read without the lock */
+    struct map users; /* by block */
+    uint64_t devices; /* a bit for each that has had a tensor; may be read without the lock */
+    struct tensor *postponed; /* frees that a capture barred; likewise */
 } tensors;
 
 void frameworks_forget(void)
@@ -50,15 +51,62 @@ static gpupool_status allocate(size_t size, int device, CUstream stream, void **
     return block_allocate(pool, size, (struct wishes){0}, stream, block, caller);
 }
 
+/* PyTorch doesn't say whose default stream it means, so it may be that of any device in use. */
+static gpupool_status record_default_use(gpupool_pool *pool, const struct tensor *tensor)
+{
+    uint64_t devices = load_relaxed(&tensors.devices);
+
+    for (int device = 0; device < MOST_DEVICES; device++)
+        if (devices >> device & 1 &&
+            (device != tensor->device || tensor->stream != CU_STREAM_LEGACY))
+            PASS(block_record_legacy_use(pool, tensor->block, device));
+    return GPUPOOL_OK;
+}
+
+static bool is_capturing(CUstream stream)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+
+    return stream != CU_STREAM_LEGACY &&
+           cuda.cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
+           status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+/* A graph's block must be freed in the graph, so there the free itself waits for the other stream.
+ */
+static gpupool_status join_in_graph(CUstream stream, CUstream other)
+{
+    struct cuda_context context;
+    CUevent event = NULL;
+
+    if (!is_capturing(other))
+        return GPUPOOL_OK;
+    PASS(cuda_context_of(other, &context));
+
+    gpupool_status status =
+        cuda_record(&event, other, &context) ?: CUDA(cuStreamWaitEvent, stream, event, 0);
+    if (event)
+        CUDA_INSIST(cuEventDestroy_v2, event);
+    return status;
+}
+
 static gpupool_status free_tensor(const struct tensor *tensor)
 {
     gpupool_pool *pool;
 
     REQUIRE(tensor->device >= 0, "%d is not a device", tensor->device);
     PASS(pools_default(tensor->device, &pool));
-    for (const struct user *user = tensor->users; user; user = user->next)
-        if (user->stream != tensor->stream)
+
+    bool is_in_graph =
+        tensor->users && is_capturing(tensor->stream) && block_is_in_graph(pool, tensor->block);
+    for (const struct user *user = tensor->users; user; user = user->next) {
+        if (is_in_graph)
+            PASS(join_in_graph(tensor->stream, user->stream));
+        else if (user->stream == CU_STREAM_LEGACY)
+            PASS(record_default_use(pool, tensor));
+        else if (user->stream != tensor->stream)
             PASS(block_record_use(pool, tensor->block, user->stream));
+    }
     return block_free(pool, tensor->block, tensor->stream, NULL);
 }
 
@@ -76,14 +124,15 @@ static bool postpone(const struct tensor *tensor)
     return true;
 }
 
-/* At exit, a framework frees its tensors after the driver has shut down. */
-static void let_go(const struct tensor *tensor)
+/* At exit, a framework frees its tensors after the driver has shut down. Returns false if the free
+ * is postponed. */
+static bool let_go(const struct tensor *tensor)
 {
     gpupool_status status = free_tensor(tensor);
     CUcontext context;
 
     if (status == GPUPOOL_UNSUPPORTED && postpone(tensor))
-        return;
+        return false;
     if (status != GPUPOOL_OK && (status != GPUPOOL_DRIVER_ERROR ||
                                  cuda.cuCtxGetCurrent(&context) != CUDA_ERROR_DEINITIALIZED))
         warn_once("can't free the block at %p: %s", tensor->block, status_explanation());
@@ -91,22 +140,60 @@ static void let_go(const struct tensor *tensor)
         next = user->next;
         free(user);
     }
+    return true;
 }
 
+/* Stops at the first that is still barred, so that a long capture costs each call one try. */
 static void retry_postponed(void)
 {
-    if (likely(!load_relaxed(&tensors.postponed)))
-        return;
-
-    lock_acquire(&tensors.lock);
-    struct tensor *tensor = tensors.postponed;
-    store_relaxed(&tensors.postponed, NULL);
-    lock_release(&tensors.lock);
-    for (struct tensor *next; tensor; tensor = next) {
-        next = tensor->next;
-        let_go(tensor);
+    for (bool goes_on = true; goes_on && unlikely(load_relaxed(&tensors.postponed));) {
+        lock_acquire(&tensors.lock);
+        struct tensor *tensor = tensors.postponed;
+        if (tensor)
+            store_relaxed(&tensors.postponed, tensor->next);
+        lock_release(&tensors.lock);
+        goes_on = tensor && let_go(tensor);
         free(tensor);
     }
+}
+
+static gpupool_status open_to(CUdevice owner, CUdevice peer)
+{
+    const CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, peer},
+                                    CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemoryPool pool;
+    int can_reach;
+
+    PASS(CUDA(cuDeviceCanAccessPeer, &can_reach, peer, owner));
+    if (!can_reach)
+        return GPUPOOL_OK;
+    PASS(CUDA(cuDeviceGetDefaultMemPool, &pool, owner));
+    return CUDA(cuMemPoolSetAccess, pool, &access, 1);
+}
+
+/* PyTorch enables peer access, which doesn't cover stream-ordered memory. Work across two devices
+ * has tensors on both, so a process that keeps to one opens its memory to none. */
+SLOW_PATH static gpupool_status welcome(int device)
+{
+    gpupool_status status = GPUPOOL_OK;
+
+    PASS(cuda_start(device));
+    lock_acquire(&tensors.lock);
+    for (int other = 0; other < MOST_DEVICES && status == GPUPOOL_OK; other++)
+        if (other != device && tensors.devices >> other & 1)
+            status = open_to(device, other) ?: open_to(other, device);
+    if (status == GPUPOOL_OK)
+        store_release(&tensors.devices, tensors.devices | (uint64_t)1 << device);
+    lock_release(&tensors.lock);
+    return status;
+}
+
+static gpupool_status allocate_tensor(size_t size, int device, CUstream stream, void **block,
+                                      const void *caller)
+{
+    if (device >= 0 && device < MOST_DEVICES && !(load_acquire(&tensors.devices) >> device & 1))
+        PASS(welcome(device));
+    return allocate(size, device, stream, block, caller);
 }
 
 /* PyTorch would take NULL for a tensor's address, and programs look for these words in the error.
@@ -129,7 +216,7 @@ void *torch_allocate(size_t size, int device, CUstream stream, const void *calle
 
     retry_postponed();
 
-    gpupool_status status = allocate(size, device, or_legacy(stream), &block, caller);
+    gpupool_status status = allocate_tensor(size, device, or_legacy(stream), &block, caller);
     if (status != GPUPOOL_OK)
         throw_failure(status);
     return block;

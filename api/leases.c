@@ -5,16 +5,6 @@
 #include "base/size.h"
 #include "pool/device/devices.h"
 
-gpupool_status lease_lock(struct resource *resource, const void *address, struct lease **lease)
-{
-    handle_relock(resource->handle);
-    *lease = address ? map_get(&resource->leases, (uintptr_t)address) : NULL;
-    if (likely(*lease))
-        return GPUPOOL_OK;
-    handle_unlock(resource->handle);
-    return REFUSE(GPUPOOL_UNKNOWN_BLOCK, "no live block of this pool starts at %p", address);
-}
-
 static void strike_out(struct resource *resource, struct lease *lease)
 {
     resource->live -= lease->size;
@@ -31,9 +21,21 @@ void lease_withdraw(struct resource *resource, struct lease *lease, struct lease
 
 static bool forget(void *lease, void *resource)
 {
-    uses_forget(((struct lease *)lease)->uses);
+    uses_discard(((struct lease *)lease)->uses);
     strike_out(resource, lease);
     return true;
+}
+
+gpupool_status lease_lock(struct resource *resource, const void *address, struct lease **lease)
+{
+    handle_relock(resource->handle);
+    *lease = address ? map_get(&resource->leases, (uintptr_t)address) : NULL;
+    if (likely(*lease && !cuda_has_ended(&(*lease)->home)))
+        return GPUPOOL_OK;
+    if (*lease)
+        forget(map_remove(&resource->leases, (uintptr_t)address), resource);
+    handle_unlock(resource->handle);
+    return REFUSE(GPUPOOL_UNKNOWN_BLOCK, "no live block of this pool starts at %p", address);
 }
 
 /* A record may be in the way: that of a block which cudaFree or its context's end took from us. */
@@ -88,6 +90,9 @@ static void consider(struct search *search, const struct resource *resource,
         return;
     if (found->pool &&
         (lease->size != found->size ? lease->size > found->size : resource->birth < search->birth))
+        return;
+    if (cuda_has_ended(&lease->home) ||
+        (!resource->is_borrowing && cuda_has_ended(&resource->home)))
         return;
     search->birth = resource->birth;
     search->found = (gpupool_block_info){.pool = resource->handle,

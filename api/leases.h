@@ -15,7 +15,7 @@ void lease_withdraw(struct resource *resource, struct lease *lease, struct lease
 /* Puts a copy of `lease` on the books. False if there is no room. */
 bool lease_enter(struct resource *resource, const struct lease *lease, bool is_new);
 
-/* Drops every record of the locked resource, and calls no driver. */
+/* Drops every record of the locked resource. */
 void leases_forget(struct resource *resource);
 
 /* As gpupool_describe. */

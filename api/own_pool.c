@@ -3,9 +3,9 @@
  *
  * Its blocks are offsets from their chunk's base, so an upstream need keep to no alignment. One
  * lock covers all of it, the upstream's calls included. */
-#include "api/errand.h"
 #include "api/queues.h"
 #include "api/upstream.h"
+#include "api/wait.h"
 #include "pool/policy.h"
 #include "pool/runs.h"
 
@@ -18,6 +18,7 @@ struct own_pool {
     struct queues queues;
     struct map bases;              /* of the chunks */
     const struct pool_chunk *kept; /* the initial chunk, or NULL */
+    bool is_overgrown; /* it grew when idle chunks should have gone first, but that meant a wait */
 };
 
 /* A request on its way. */
@@ -144,12 +145,12 @@ static gpupool_status try_growing(struct attempt *attempt, bool is_final)
 {
     struct own_pool *own = attempt->own;
     size_t length = policy_plan(&own->policy, &own->pool, attempt->size, SIZE_MAX).length, room;
+    size_t excess = policy_excess(&own->policy, &own->pool, length, attempt->size);
 
-    if (is_final)
-        PASS(shed(own, attempt->errand, SIZE_MAX));
-    else if (own->resource.place == GPUPOOL_HOST)
-        PASS(shed(own, attempt->errand,
-                  policy_excess(&own->policy, &own->pool, length, attempt->size)));
+    if (is_final || own->resource.place == GPUPOOL_HOST)
+        PASS(shed(own, attempt->errand, is_final ? SIZE_MAX : excess));
+    else if (excess && pool_idle_chunk_bytes(&own->pool))
+        own->is_overgrown = true;
     PASS(upstream_room(&own->upstream, attempt->errand, 0, &room));
     if (room < attempt->size && !is_final)
         return GPUPOOL_OK;
@@ -165,7 +166,10 @@ static gpupool_status take_after_everything(struct attempt *attempt)
     struct own_pool *own = attempt->own;
     struct piece *first;
 
-    PASS(queues_settle(&own->queues, true, attempt->taker));
+    /* What was freed during the first wait is waited for with the lock held, so that this ends. */
+    attempt->taker = NULL;
+    PASS(queues_outwait(&own->queues, &own->upstream.mutex));
+    PASS(queues_settle(&own->queues, true, NULL));
     if (take_ready(attempt))
         return GPUPOOL_OK;
     if (pool_largest_request(&own->pool, &first) < attempt->size)
@@ -177,7 +181,11 @@ static gpupool_status take_after_everything(struct attempt *attempt)
 
 SLOW_PATH static gpupool_status take_slowly(struct attempt *attempt)
 {
-    PASS(queues_settle(&attempt->own->queues, false, attempt->taker));
+    struct own_pool *own = attempt->own;
+
+    if (attempt->size > own->upstream.limit - own->pool.used)
+        return upstream_refuse(&own->upstream, attempt->size);
+    PASS(queues_settle(&own->queues, false, attempt->taker));
     if (!take_ready(attempt))
         PASS(try_growing(attempt, false));
     if (!attempt->piece && attempt->taker)
@@ -216,11 +224,23 @@ static gpupool_status allocate(const struct errand *errand, struct lease *lease,
     return LOCKED(errand, take(own, errand, lease));
 }
 
+/* With no stream, the caller has just waited for the device, so giving chunks back costs little. */
+static gpupool_status put(struct own_pool *own, const struct errand *errand, struct piece *piece)
+{
+    if (unlikely(own->is_overgrown) && !errand->stream) {
+        own->is_overgrown = false;
+        policy_forget_peak(&own->policy);
+        PASS(queues_settle(&own->queues, false, NULL));
+        PASS(shed(own, errand, policy_excess(&own->policy, &own->pool, 0, 0)));
+    }
+    return queues_put(&own->queues, errand, piece);
+}
+
 static gpupool_status free_block(const struct errand *errand, struct lease *lease)
 {
     if (!errand->stream)
         PASS(errand_wait(errand));
-    return LOCKED(errand, queues_put(&own->queues, errand, lease->token));
+    return LOCKED(errand, put(own, errand, lease->token));
 }
 
 static gpupool_status shorten(struct own_pool *own, const struct errand *errand,
@@ -266,9 +286,10 @@ static gpupool_status resize(const struct errand *errand, struct lease *lease, s
 static gpupool_status release_idle(struct own_pool *own, const struct errand *errand,
                                    size_t *released)
 {
-    size_t before = own->upstream.held;
+    PASS(errand->stream ? queues_settle(&own->queues, false, NULL)
+                        : queues_outwait(&own->queues, &own->upstream.mutex));
 
-    PASS(queues_settle(&own->queues, !errand->stream, NULL));
+    size_t before = own->upstream.held;
     PASS(shed(own, errand, SIZE_MAX));
     *released = before - own->upstream.held;
     return GPUPOOL_OK;
@@ -323,8 +344,13 @@ static gpupool_status fill(const struct errand *errand)
 
 static gpupool_status release_all(struct own_pool *own, const struct errand *errand)
 {
-    own->kept = NULL;
     PASS(release_idle(own, errand, &(size_t){0}));
+
+    const struct pool_chunk *kept = own->kept;
+    own->kept = NULL;
+    gpupool_status status = shed(own, errand, SIZE_MAX);
+    own->kept = kept;
+    PASS(status);
     forget_all(own);
     return GPUPOOL_OK;
 }

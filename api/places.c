@@ -69,7 +69,7 @@ static gpupool_status allocate_here(const struct errand *errand, size_t size, vo
     request->origin = origin_of(errand->caller, request->kind);
     request->origin.role = ORIGIN_BYPASSED;
 
-    CUresult result = WITH_DEVICES(payer_of(errand), NULL, 0,
+    CUresult result = WITH_DEVICES(payer_of(errand), errand->home.handle, NULL, 0,
                                    place == GPUPOOL_PINNED
                                        ? devices_allocate_pinned(request, CU_MEMHOSTALLOC_PORTABLE)
                                        : devices_allocate(request));
@@ -95,7 +95,7 @@ gpupool_status place_free(const struct errand *errand, void *chunk)
         habitat_free(chunk, errand->caller);
         return GPUPOOL_OK;
     }
-    return cuda_status(WITH_DEVICES(payer, NULL, 0,
+    return cuda_status(WITH_DEVICES(payer, errand->context.handle, NULL, 0,
                                     payer == PINNED_DEVICE
                                         ? devices_free_pinned((uintptr_t)chunk, &order.call)
                                         : devices_free((uintptr_t)chunk, NULL)),
@@ -105,8 +105,7 @@ gpupool_status place_free(const struct errand *errand, void *chunk)
 /* The preload's hooks would answer as if the limit were the device's size. */
 static gpupool_status ask_total(CUdevice device, size_t *total)
 {
-    return cuda_status(WITH_DEVICES(device, NULL, 0, cuda.cuDeviceTotalMem_v2(total, device)),
-                       "cuDeviceTotalMem");
+    return cuda_status(UNHOOKED(cuda.cuDeviceTotalMem_v2(total, device)), "cuDeviceTotalMem");
 }
 
 gpupool_status place_limit(CUdevice device, size_t *limit)
@@ -130,7 +129,8 @@ static gpupool_status room_on_device(const struct errand *errand, size_t *room)
     else if (!errand->context.handle)
         PASS(ask_total(device, &free));
     else
-        PASS(cuda_status(WITH_DEVICES(device, NULL, 0, cuda.cuMemGetInfo_v2(&free, &total)),
+        PASS(cuda_status(WITH_DEVICES(device, errand->context.handle, NULL, 0,
+                                      cuda.cuMemGetInfo_v2(&free, &total)),
                          "cuMemGetInfo"));
 
     struct device_usage usage = devices_usage(device);

@@ -19,13 +19,17 @@ gpupool_status place_limit(CUdevice device, size_t *limit);
 /* The failure of a request for `size` bytes. */
 gpupool_status place_refuse(gpupool_place place, size_t size);
 
-/* The result of `call` to the device pools. The rest is as for devices_notice_changes. */
-#define WITH_DEVICES(device, stream, stream_id, call)                                          \
-    ({                                                                                         \
-        habitat_enter();                                                                       \
-        CUresult devices_result = devices_notice_changes(device, stream, stream_id) ?: (call); \
-        habitat_leave();                                                                       \
-        devices_result;                                                                        \
+/* The result of `call`, which is to the device pools, or to the driver past any hooks. */
+#define UNHOOKED(call)                     \
+    ({                                     \
+        habitat_enter();                   \
+        CUresult unhooked_result = (call); \
+        habitat_leave();                   \
+        unhooked_result;                   \
     })
+
+/* The same for a call that concerns a device's pools. The rest is as for devices_notice_changes. */
+#define WITH_DEVICES(device, context, stream, stream_id, call) \
+    UNHOOKED(devices_notice_changes(device, context, stream, stream_id) ?: (call))
 
 #endif

@@ -121,6 +121,8 @@ gpupool_status pools_create(const gpupool_config *config, gpupool_pool **pool, c
     PASS(check_config(config));
 
     struct resource *resource = config->is_unpooled ? unpooled_new(config) : own_pool_new(config);
+    if (resource)
+        resource->is_borrowing = config->upstream.allocate != NULL;
     PASS(open_resource(resource, config->place, false, &fresh));
 
     gpupool_status status = ON_ERRAND(fresh, NULL, caller, start(errand));

@@ -4,8 +4,11 @@
 
 #include "pool/runs.h"
 
+#define SMALLEST_CROWD 16
+
 struct queue {
     struct timeline timeline;
+    unsigned waiters; /* who have let go of the lock */
     unsigned long long stream_id;
     struct cuda_context context; /* the stream's, and its events' */
     struct link spare_fences;
@@ -25,6 +28,10 @@ gpupool_status queues_find(struct queues *queues, const struct errand *errand,
         struct cuda_context context = {0};
 
         PASS(cuda_context_of(errand->stream, &context));
+        if (queues->by_stream.count >= size_max(queues->crowd, SMALLEST_CROWD)) {
+            PASS(queues_settle(queues, false, NULL));
+            queues->crowd = 2 * queues->by_stream.count;
+        }
         queue = malloc(sizeof(*queue));
         if (!queue || !map_put(&queues->by_stream, errand->stream_id, queue)) {
             free(queue);
@@ -33,6 +40,7 @@ gpupool_status queues_find(struct queues *queues, const struct errand *errand,
         timeline_init(&queue->timeline, queues->pool, ++queues->ticket);
         queue->stream_id = errand->stream_id;
         queue->context = context;
+        queue->waiters = 0;
         list_init(&queue->spare_fences);
     }
     *timeline = &queue->timeline;
@@ -126,19 +134,55 @@ static gpupool_status settle(struct timeline *timeline, bool may_wait)
 gpupool_status queues_settle(struct queues *queues, bool may_wait, const struct timeline *kept)
 {
     list_for_each (struct timeline, timeline, &queues->pool->timelines, link) {
-        bool is_alive = true;
+        bool is_alive = true, is_kept = timeline == kept || queue_of(timeline)->waiters;
 
-        if (timeline != kept)
+        if (!is_kept)
             PASS(cuda_is_alive(&queue_of(timeline)->context, &is_alive));
         if (!is_alive) {
             forget(queues, timeline);
             continue;
         }
         PASS(settle(timeline, may_wait));
-        if (timeline != kept && list_is_empty(&timeline->pending))
+        if (!is_kept && list_is_empty(&timeline->pending))
             drop(queues, queue_of(timeline), true);
     }
     return GPUPOOL_OK;
+}
+
+/* The newest fence up to `ticket` on some timeline, which is put in `*owner`; or NULL. */
+static struct fence *find_pending(const struct pool *pool, uint64_t ticket, struct timeline **owner)
+{
+    struct fence *fence = NULL;
+
+    list_for_each (struct timeline, timeline, &pool->timelines, link) {
+        list_for_each (struct piece, piece, &timeline->pending, queue)
+            fence = piece->ticket <= ticket ? piece->fence : fence;
+        *owner = timeline;
+        if (fence)
+            break;
+    }
+    return fence;
+}
+
+gpupool_status queues_outwait(struct queues *queues, pthread_mutex_t *lock)
+{
+    uint64_t ticket = queues->ticket;
+    struct timeline *timeline;
+
+    PASS(queues_settle(queues, false, NULL));
+    for (struct fence *fence; (fence = find_pending(queues->pool, ticket, &timeline));) {
+        fence->holders++;
+        queue_of(timeline)->waiters++;
+        pthread_mutex_unlock(lock);
+        gpupool_status status = CUDA(cuEventSynchronize, fence->event);
+        pthread_mutex_lock(lock);
+        if (status == GPUPOOL_OK)
+            timeline_settle(timeline, fence->ticket);
+        queue_of(timeline)->waiters--;
+        fence_drop(fence);
+        PASS(status);
+    }
+    return queues_settle(queues, false, NULL);
 }
 
 gpupool_status queues_wait_for(const struct errand *errand, struct timeline *taker,

@@ -21,14 +21,17 @@ struct lease {
     CUstream stream;
     size_t references;
     struct use *uses;
+    struct cuda_context home; /* that it ends with, if its resource has none; or none */
+    const void
+        *scope; /* that it is the backing of, and that holds all of its references; or NULL */
     bool is_in_graph;
-    bool is_backing; /* of a scope, which holds all of its references */
 };
 
 struct resource {
     const struct resource_type *type;
     gpupool_place place;
     bool is_default;
+    bool is_borrowing; /* its memory is the caller's, and no end of a context takes that away */
     gpupool_pool *handle;
     uint64_t birth; /* a pool is younger than any that it draws on */
     size_t errands; /* under way; each ends without the lock */
@@ -58,7 +61,7 @@ struct errand {
 /* What a new block must be like, beyond its size. */
 struct wishes {
     size_t alignment; /* only the host heap needs telling */
-    bool is_backing;
+    const void *scope;
     bool is_zeroed; /* the type clears this, if it has seen to it */
 };
 

@@ -104,13 +104,13 @@ static gpupool_status open_scope(struct scope *scope, const struct scope_plan *p
 
     PASS(lay_out(scope, plan->fields));
     PASS(block_allocate(plan->pool, scope->size,
-                        (struct wishes){.alignment = GPUPOOL_FIELD_ALIGNMENT, .is_backing = true},
+                        (struct wishes){.alignment = GPUPOOL_FIELD_ALIGNMENT, .scope = scope},
                         stream, &backing, caller));
     scope->backing = backing;
 
     gpupool_status status = handle_open(HANDLE_SCOPE, handle_is_on_host(plan->pool), scope, handle);
     if (status != GPUPOOL_OK) {
-        backing_free(plan->pool, backing, 1, stream, caller);
+        backing_free(scope, plan->pool, backing, 1, stream, caller);
         return status;
     }
     for (size_t i = 0; i < scope->count; i++)
@@ -158,7 +158,7 @@ static gpupool_status hand_out(struct scope *scope, size_t index, size_t size, v
     REQUIRE(scope->calls_left, "scope \"%s\" has had all the calls that it expected", scope->name);
 
     if (scope->calls_left > 1)
-        PASS(backing_retain(scope->pool, scope->backing));
+        PASS(backing_retain(scope, scope->pool, scope->backing));
     scope->calls_left--;
     scope->live_fields++;
     field->state = FIELD_LIVE;
@@ -196,7 +196,7 @@ static gpupool_status take_back(struct scope *scope, const void *pointer, CUstre
     if (field->state != FIELD_LIVE)
         return REFUSE(GPUPOOL_UNKNOWN_BLOCK, "field %td of scope \"%s\" is not live",
                       field - scope->fields, scope->name);
-    PASS(backing_free(scope->pool, scope->backing, 1, stream, caller));
+    PASS(backing_free(scope, scope->pool, scope->backing, 1, stream, caller));
     field->state = FIELD_DONE;
     scope->live_fields--;
     return GPUPOOL_OK;
@@ -248,7 +248,7 @@ gpupool_status scope_drop(gpupool_scope *handle, CUstream stream, const void *ca
     struct scope *scope = object;
     gpupool_status status =
         references_of(scope)
-            ? backing_free(scope->pool, scope->backing, references_of(scope), stream, caller)
+            ? backing_free(scope, scope->pool, scope->backing, references_of(scope), stream, caller)
             : GPUPOOL_OK;
     if (status != GPUPOOL_OK && status != GPUPOOL_UNKNOWN_BLOCK) {
         handle_unlock(handle);

@@ -62,6 +62,7 @@ gpupool_status stream_pool_create(int device, size_t count, gpupool_streams **st
 
 static gpupool_status lend(struct stream_pool *pool, size_t index, CUstream *stream)
 {
+    REQUIRE(!cuda_has_ended(&pool->home), "the streams have ended with their context");
     *stream = pool->streams[(index == GPUPOOL_NEXT_STREAM ? pool->turn++ : index) % pool->count];
     return GPUPOOL_OK;
 }

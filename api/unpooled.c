@@ -1,6 +1,6 @@
 /* A pool that keeps nothing: each block is an allocation of its upstream's. */
-#include "api/errand.h"
 #include "api/upstream.h"
+#include "api/wait.h"
 
 struct unpooled {
     struct resource resource;

@@ -14,7 +14,8 @@ gpupool_status upstream_lock(struct upstream *upstream, const struct errand *err
 {
     if (pthread_mutex_lock(&upstream->mutex) != 0)
         return REFUSE(GPUPOOL_BUSY, "an upstream may not call the pool that it serves");
-    *is_lost = errand->home.id && upstream->home_id != errand->home.id;
+    *is_lost =
+        !errand->resource->is_borrowing && errand->home.id && upstream->home_id != errand->home.id;
     if (*is_lost) {
         upstream->home_id = errand->home.id;
         upstream->held = 0;
@@ -27,16 +28,20 @@ void upstream_unlock(struct upstream *upstream)
     pthread_mutex_unlock(&upstream->mutex);
 }
 
+gpupool_status upstream_refuse(const struct upstream *upstream, size_t size)
+{
+    return REFUSE(GPUPOOL_OUT_OF_MEMORY,
+                  "the pool has no room for %zu bytes: it holds %zu, and its limit is %zu", size,
+                  upstream->held, upstream->limit);
+}
+
 gpupool_status upstream_get(struct upstream *upstream, const struct errand *errand, size_t size,
                             void **chunk)
 {
     const gpupool_upstream *functions = &upstream->functions;
 
     if (size > upstream->limit - upstream->held)
-        return REFUSE(GPUPOOL_OUT_OF_MEMORY,
-                      "the pool has no room for %s: it holds %s, and its limit is %s",
-                      size_format(size).text, size_format(upstream->held).text,
-                      size_format(upstream->limit).text);
+        return upstream_refuse(upstream, size);
     if (!functions->allocate)
         PASS(place_allocate(errand, size, chunk));
     else if (!(*chunk = functions->allocate(functions->context, size)))

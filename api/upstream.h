@@ -21,6 +21,9 @@ void upstream_init(struct upstream *upstream, const gpupool_upstream *functions,
 gpupool_status upstream_lock(struct upstream *upstream, const struct errand *errand, bool *is_lost);
 void upstream_unlock(struct upstream *upstream);
 
+/* The failure of a request that the limit has no room for. */
+gpupool_status upstream_refuse(const struct upstream *upstream, size_t size);
+
 gpupool_status upstream_get(struct upstream *upstream, const struct errand *errand, size_t size,
                             void **chunk);
 gpupool_status upstream_put(struct upstream *upstream, const struct errand *errand, void *chunk,

@@ -63,7 +63,7 @@ gpupool_status uses_join(struct use **uses, struct errand *errand)
         return GPUPOOL_OK;
     if (errand->stream) {
         PASS(uses_add(uses, errand));
-        PASS(cuda_side_stream(errand->context.device, &side_stream));
+        PASS(cuda_side_stream(errand->context.device, use->stream_id, &side_stream));
         PASS(errand_set_stream(errand, side_stream));
     }
     return uses_await(*uses, errand);
@@ -71,16 +71,10 @@ gpupool_status uses_join(struct use **uses, struct errand *errand)
 
 void uses_discard(struct use *uses)
 {
-    for (const struct use *use = uses; use; use = use->next)
-        if (use->event && !cuda_has_ended(&use->context))
-            CUDA_INSIST(cuEventDestroy_v2, use->event);
-    uses_forget(uses);
-}
-
-void uses_forget(struct use *uses)
-{
     for (struct use *next; uses; uses = next) {
         next = uses->next;
+        if (uses->event && !cuda_has_ended(&uses->context))
+            CUDA_INSIST(cuEventDestroy_v2, uses->event);
         free(uses);
     }
 }

@@ -15,8 +15,6 @@ gpupool_status uses_await(const struct use *uses, const struct errand *errand);
  * any of those. One with no stream waits. */
 gpupool_status uses_join(struct use **uses, struct errand *errand);
 
-/* The second is for events that have ended with their context. */
 void uses_discard(struct use *uses);
-void uses_forget(struct use *uses);
 
 #endif

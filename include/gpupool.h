@@ -8,8 +8,9 @@
  *
  * A stream means what it does to cudaMallocAsync and cudaFreeAsync, and is never used after the
  * call returns. NULL means no stream, as in cudaMalloc and cudaFree: the block is ready for anyone,
- * and its free waits for the device. For a default stream, pass cudaStreamLegacy or
- * cudaStreamPerThread. Memory in GPUPOOL_HOST takes no stream, and needs no driver. */
+ * and its free waits for each device that could reach it. For a default stream, pass
+ * cudaStreamLegacy or cudaStreamPerThread. Memory in GPUPOOL_HOST takes no stream, and needs no
+ * driver. */
 #ifndef GPUPOOL_H
 #define GPUPOOL_H
 
@@ -29,7 +30,7 @@ typedef enum gpupool_status {
     GPUPOOL_INVALID_ARGUMENT = 2, /* stale handles among them */
     GPUPOOL_UNKNOWN_BLOCK = 3,    /* freed already, another pool's, or not the start of a block */
     GPUPOOL_BUSY = 4,             /* something that must go first is still in use */
-    GPUPOOL_UNSUPPORTED = 5,      /* not in this place, or not during a graph's capture */
+    GPUPOOL_UNSUPPORTED = 5,      /* not during a graph's capture */
     GPUPOOL_NO_DEVICE = 6,        /* no such device, or no driver of CUDA 12 or newer */
     GPUPOOL_DRIVER_ERROR = 7,
     GPUPOOL_IO_ERROR = 8
@@ -71,10 +72,11 @@ typedef struct gpupool_upstream {
     void *context;
 } gpupool_upstream;
 
-/* Start from all zeroes. A fixed pool is one whose `limit` equals `initial`. */
+/* Start from all zeroes. A fixed pool is one whose `limit` equals `initial`. Pooled blocks take
+ * whole multiples of 512 bytes, and of 4 KiB from 1 MiB up, so size it in those. */
 typedef struct gpupool_config {
     gpupool_place place;
-    int is_unpooled;           /* each block comes from the upstream, and goes straight back */
+    int is_unpooled;           /* each block comes from the upstream, and its free waits */
     size_t initial;            /* a first chunk, taken at once and kept to the end; 0 for none */
     size_t growth;             /* the size of later chunks; 0 lets demand decide */
     size_t limit;              /* the most to hold of the upstream's memory; 0 for no limit */
@@ -91,11 +93,14 @@ gpupool_status gpupool_create(const gpupool_config *config, gpupool_pool **pool)
 gpupool_status gpupool_destroy(gpupool_pool *pool);
 
 /* Gives back the chunks that hold no live block, and says how many bytes went, unless `released` is
- * NULL. It waits for the frees on `stream` and on no other; or, if that is NULL, for all. */
+ * NULL. It waits for the frees on `stream`, and leaves the chunks that other streams are still at
+ * work on; or, if that is NULL, it waits for all. But for a device's default pool on demand, the
+ * driver's free of a chunk may itself wait for the device. */
 gpupool_status gpupool_release(gpupool_pool *pool, gpupool_stream stream, size_t *released);
 
-/* Sizes are in bytes. A device's default pool answers for all that the process has there. The
- * host's does too, but its first two figures and last two count only the calls made here. */
+/* Sizes are in bytes. A device's default pool answers for all that the process has there, other
+ * pools' chunks included. The host's does too, but its first two figures and last two count only
+ * the calls made here. */
 typedef struct gpupool_stats {
     size_t live, peak_live;         /* in blocks, as requested */
     size_t used;                    /* in pooled blocks, as rounded up */
@@ -115,7 +120,8 @@ gpupool_status gpupool_get_stats(gpupool_pool *pool, gpupool_stats *stats);
 /* Blocks. */
 
 /* Gives a block with one reference, aligned to 512 bytes, or in the host's default pool to 16. A
- * size of 0 gives NULL. Pinned memory is ready for the CPU at once, whatever the stream. */
+ * size of 0 gives NULL. Pinned memory is ready for the CPU at once, whatever the stream. On a
+ * capturing stream, a device's default pool gives a block of the graph's, and others refuse. */
 gpupool_status gpupool_allocate(gpupool_pool *pool, size_t size, gpupool_stream stream,
                                 void **block);
 
@@ -137,14 +143,14 @@ gpupool_status gpupool_retain(gpupool_pool *pool, void *block);
 gpupool_status gpupool_free(gpupool_pool *pool, void *block, gpupool_stream stream);
 
 /* The work that is on `stream` by now uses the block, so its reuse must wait for that. Neither this
- * nor the free holds up the host, or any stream of yours. */
+ * nor a pooled free on a stream holds up the host, or that stream. */
 gpupool_status gpupool_record_use(gpupool_pool *pool, void *block, gpupool_stream stream);
 
 typedef struct gpupool_block_info {
     gpupool_pool *pool;
     void *start;
     size_t size;           /* as requested */
-    void *base;            /* of the upstream's allocation that it lies in, as IPC wants it */
+    void *base;            /* of the upstream's allocation that it lies in */
     gpupool_stream stream; /* that it was allocated or last resized on; it is "on" no other */
     size_t references;
     gpupool_place place;
@@ -169,9 +175,10 @@ typedef struct gpupool_field {
 
 typedef struct gpupool_scope gpupool_scope;
 
-/* Allocates the backing from `pool`, and fills in the offsets left open. Fields may not overlap.
- * The backing goes back once `expected_calls` fields have been handed out, 0 meaning all, and none
- * is live. The handle lasts until it is dropped. */
+/* Allocates the backing from `pool`, and fills in the offsets left open. Fields may not overlap,
+ * and only the scope can free the backing. The backing goes back once `expected_calls` of the
+ * fields have been handed out, 0 meaning all, and none is live. The handle lasts until it is
+ * dropped. */
 gpupool_status gpupool_scope_create(gpupool_pool *pool, const char *name, gpupool_field *fields,
                                     size_t count, size_t expected_calls, gpupool_stream stream,
                                     gpupool_scope **scope);

@@ -242,7 +242,9 @@ void pool_remove_chunk(struct piece *piece);
 /* The chunk that `address` lies in, or NULL. Takes a step for each chunk. */
 struct pool_chunk *pool_chunk_at(const struct pool *pool, uintptr_t address);
 
+/* The largest free block, and the largest request that one of them could serve. */
 size_t pool_largest_free(const struct pool *pool);
+size_t pool_largest_hit(const struct pool *pool);
 
 /* The bytes in chunks with no live piece, whoever sized them. */
 size_t pool_idle_chunk_bytes(const struct pool *pool);

@@ -9,21 +9,33 @@ struct pool_chunk *pool_chunk_at(const struct pool *pool, uintptr_t address)
     return NULL;
 }
 
-static size_t largest_on_shelves(const struct bins *shelves, size_t largest)
+static size_t largest_in(const struct bins *bins)
 {
-    for (const struct bins *bins = shelves; bins < shelves + SHELVES; bins++)
-        if (bins->bytes)
-            largest = size_max(largest, bins_largest(bins)->size);
+    return bins->bytes ? bins_largest(bins)->size : 0;
+}
+
+static size_t largest_on_shelf(const struct pool *pool, enum shelf shelf)
+{
+    size_t largest = largest_in(&pool->settled[shelf]);
+
+    list_for_each (struct timeline, timeline, &pool->timelines, link)
+        largest = size_max(largest, largest_in(&timeline->bins[shelf]));
     return largest;
 }
 
 size_t pool_largest_free(const struct pool *pool)
 {
-    size_t largest = largest_on_shelves(pool->settled, 0);
+    return size_max(largest_on_shelf(pool, SHELF_LARGE), largest_on_shelf(pool, SHELF_SMALL));
+}
 
-    list_for_each (struct timeline, timeline, &pool->timelines, link)
-        largest = largest_on_shelves(timeline->bins, largest);
-    return largest;
+size_t pool_largest_hit(const struct pool *pool)
+{
+    size_t large = pool_round_down(largest_on_shelf(pool, SHELF_LARGE));
+    size_t small = largest_on_shelf(pool, SHELF_SMALL);
+
+    if (pool_shelf(pool, large) == SHELF_LARGE)
+        return large;
+    return size_min(small, POOL_PAGE_ALIGNED_FROM - POOL_GRANULE);
 }
 
 size_t pool_idle_chunk_bytes(const struct pool *pool)

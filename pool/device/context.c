@@ -171,12 +171,12 @@ static bool collect_probe(struct context *context)
 }
 
 /* A probe that hasn't passed is left in place, so that even a context that is never idle is seen
- * to make progress. */
+ * to make progress. It would break a capture, so an unwatched context gets none. */
 static bool poll(struct context *context)
 {
     struct device *device = context->device;
 
-    if (!DRIVER(cuCtxRecordEvent) || !collect_probe(context))
+    if (!DRIVER(cuCtxRecordEvent) || devices.is_unwatched || !collect_probe(context))
         return false;
 
     uint64_t ticket = device_new_ticket(device);

@@ -110,10 +110,11 @@ void devices_start(const struct driver *driver, const struct options *options,
                    const struct observer *observer);
 
 /* Follows devices_start, for an owner that doesn't see the program's own calls. Its driver is of
- * CUDA 12 or newer, and it comes here before each call that concerns a device. `stream_id` is the
- * driver's, or 0 if there is no stream or that is capturing. */
+ * CUDA 12 or newer, and it comes here before each call that concerns a device, with the current
+ * context. `stream_id` is the driver's, or 0 if there is no stream or that is capturing. */
 void devices_start_unwatched(void);
-CUresult devices_notice_changes(CUdevice device, CUstream stream, uint64_t stream_id);
+CUresult devices_notice_changes(CUdevice device, CUcontext context, CUstream stream,
+                                uint64_t stream_id);
 
 /* From now on, every allocation is forwarded. */
 void devices_stop_pooling(void);
@@ -152,6 +153,10 @@ CUresult devices_rescue(CUdevice device, const struct call *call);
 CUresult devices_synchronize_stream(CUstream stream, const struct call *call);
 CUresult devices_synchronize_context(CUcontext context, const struct call *call);
 CUresult devices_synchronize_event(const struct call *call);
+
+/* Waits as cuMemFree would for the memory of `owner`: for that context and its peers. Returns
+ * CUDA_ERROR_NOT_READY if a capture forbids it. */
+CUresult devices_synchronize_users(CUcontext owner);
 
 CUresult devices_query_stream(CUstream stream, const struct call *call);
 
@@ -237,12 +242,15 @@ struct device_usage {
     size_t used, reserved; /* in live pooled blocks, and in chunks */
     size_t direct;         /* in the driver's own allocations */
     size_t largest_pooled; /* of the current context's pool; 0 until that starts */
-    size_t largest_free;
-    size_t idle;     /* in chunks with no live block */
-    size_t released; /* in all the chunks that have gone back */
+    size_t largest_hit;    /* that a free block could serve, in one pool or another */
+    size_t idle;           /* in chunks with no live block */
+    size_t released;       /* in all the chunks that have gone back */
 };
 
 struct device_usage devices_usage(CUdevice device);
+
+/* Whether its stream-ordered blocks end with their context. Takes no lock. */
+bool devices_have_arenas(CUdevice device);
 
 /* How many allocations have succeeded there. Takes no lock. */
 uint64_t devices_count_allocations(CUdevice device);

@@ -40,6 +40,7 @@
     X(cuCtxEnablePeerAccess)         \
     X(cuCtxGetId)                    \
     X(cuCtxRecordEvent)              \
+    X(cuDeviceGetCount)              \
     X(cuDeviceGetDefaultMemPool)     \
     X(cuDeviceGetMemPool)            \
     X(cuIpcGetMemHandle)             \

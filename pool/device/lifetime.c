@@ -48,15 +48,15 @@ struct ending {
     /* Asked after a call that succeeded; NULL if the call always ends the context. */
     bool (*has_ended)(const struct ending *ending);
 
-    uint64_t lost_id; /* if not 0, the context that had this id has ended unseen */
+    const struct context_facts *lost; /* that has ended unseen; or NULL */
 };
 
 static bool concerns(const struct context_facts *facts, const void *argument)
 {
     const struct ending *ending = argument;
 
-    if (ending->lost_id)
-        return facts->id == ending->lost_id;
+    if (ending->lost)
+        return facts->id == ending->lost->id;
     return facts->handle == ending->handle ||
            (facts->green && (facts->green == ending->green || facts->ordinal == ending->primary));
 }
@@ -88,7 +88,7 @@ static bool prepare(const struct ending *ending, struct device *device)
     lock_acquire(&device->lock);
     bool is_concerned = first_concerned(ending, device) != NULL;
     if (is_concerned) {
-        if (pool_idle(&device->async.pool) && !ending->lost_id)
+        if (pool_idle(&device->async.pool) && !ending->lost)
             trim_async(ending, device);
         UNLOCKED(device, (gate_close(&device->gate), 0));
         list_for_each (struct context, context, &device->context_list, link)
@@ -162,7 +162,7 @@ static void wait_for_work(const struct ending *ending)
 
 static CUresult end(const struct ending *ending)
 {
-    if (!ending->has_ended && !ending->lost_id)
+    if (!ending->has_ended && !ending->lost)
         wait_for_work(ending);
     lock_acquire(&lifetime_lock);
     CUresult result = end_locked(ending);
@@ -172,7 +172,7 @@ static CUresult end(const struct ending *ending)
 
 void lifetime_note_loss(const struct context_facts *context)
 {
-    end(&(struct ending){.handle = context->handle, .lost_id = context->id});
+    end(&(struct ending){.handle = context->handle, .lost = context});
 }
 
 CUresult devices_destroy_context(CUcontext context, const struct call *call)

@@ -108,8 +108,21 @@ static struct range *reserve(struct device *device)
     return range;
 }
 
+static bool is_only_device(void)
+{
+    int count;
+
+    return INSIST(DRIVER(cuDeviceGetCount)(&count)) && count == 1;
+}
+
 void range_start(struct device *device)
 {
+    /* A range is opened to a peer when the program is seen to enable one. */
+    if (devices.is_unwatched && !is_only_device()) {
+        warn_once("with several devices, GPUPOOL_BACKING=vmm needs libgpupool.so to be preloaded; "
+                  "using chunks");
+        return;
+    }
     device->range = reserve(device);
     if (!device->range) {
         warn_once("device %d has no virtual memory for GPUPOOL_BACKING=vmm; using chunks",

@@ -258,12 +258,10 @@ static void ask_stream(struct stream *stream, CUresult (*function)(CUstream))
 }
 
 /* For a pinned stream whose newest frees have no fence. An event on the legacy stream would be a
- * barrier that the program never asked for; a wait on a created one would hold up its destruction;
- * and a question about an unwatched context could break a capture. */
+ * barrier that the program never asked for; a wait on a created one would hold up its destruction.
+ */
 static void catch_up_unfenced(struct stream *stream, enum patience patience)
 {
-    if (devices.is_unwatched && patience == ONLY_ASK)
-        return;
     if (!can_be_named(stream))
         context_catch_up(stream->context, patience);
     else if (patience == ONLY_ASK && !stream->is_blocking)

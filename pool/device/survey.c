@@ -103,6 +103,13 @@ CUresult devices_get_info(size_t *free, size_t *total)
     return CUDA_SUCCESS;
 }
 
+bool devices_have_arenas(CUdevice ordinal)
+{
+    const struct device *device = device_if_used(ordinal);
+
+    return device && device->has_arenas;
+}
+
 uint64_t devices_count_allocations(CUdevice ordinal)
 {
     const struct device *device = device_if_used(ordinal);
@@ -125,7 +132,7 @@ struct device_usage devices_usage(CUdevice ordinal)
         usage.used += supply->pool.used;
         usage.reserved += pool_reserved(&supply->pool);
         usage.largest_pooled = size_max(usage.largest_pooled, supply->policy.largest_pooled);
-        usage.largest_free = size_max(usage.largest_free, pool_largest_free(&supply->pool));
+        usage.largest_hit = size_max(usage.largest_hit, pool_largest_hit(&supply->pool));
         usage.idle += supply->pool.has_ranges ? pool_idle(&supply->pool)
                                               : pool_idle_chunk_bytes(&supply->pool);
     }

@@ -116,6 +116,18 @@ CUresult devices_synchronize_context(CUcontext context, const struct call *call)
     return CUDA_SUCCESS;
 }
 
+CUresult devices_synchronize_users(CUcontext owner)
+{
+    struct context *context;
+
+    TRY(context_lock(owner, &context));
+
+    struct device *device = context->device;
+    CUresult result = context_synchronize_users(context, NULL);
+    lock_release(&device->lock);
+    return result;
+}
+
 /* An event doesn't say which frees it follows, so the streams are asked, if much is at stake. */
 static bool settle_finished(struct device *device, const struct wait *wait)
 {

@@ -37,7 +37,7 @@ static CUresult notice_lost_contexts(struct device *device)
 
         if (result != CUDA_SUCCESS && !context_is_gone(result))
             return result;
-        if (id != facts.id)
+        if (result != CUDA_SUCCESS || id != facts.id)
             lifetime_note_loss(&facts);
     }
     return CUDA_SUCCESS;
@@ -63,7 +63,20 @@ static CUresult notice_lost_stream(struct device *device, CUstream handle, uint6
     return CUDA_SUCCESS;
 }
 
-CUresult devices_notice_changes(CUdevice ordinal, CUstream stream, uint64_t stream_id)
+/* Another device may have a stale record under the same handle. So this one is given a true record,
+ * and is searched first. */
+static CUresult prefer(struct device *device, CUcontext handle)
+{
+    struct context *context;
+
+    TRY(context_lock_in(device, handle, &context));
+    lock_release(&device->lock);
+    device_hint = device;
+    return CUDA_SUCCESS;
+}
+
+CUresult devices_notice_changes(CUdevice ordinal, CUcontext context, CUstream stream,
+                                uint64_t stream_id)
 {
     struct device *device;
 
@@ -71,5 +84,7 @@ CUresult devices_notice_changes(CUdevice ordinal, CUstream stream, uint64_t stre
         return CUDA_SUCCESS;
     TRY(device_get(ordinal, &device));
     TRY(notice_lost_contexts(device));
-    return stream_id ? notice_lost_stream(device, stream, stream_id) : CUDA_SUCCESS;
+    if (stream_id)
+        TRY(notice_lost_stream(device, stream, stream_id));
+    return prefer(device, context);
 }

@@ -101,3 +101,16 @@ POOL_TEST(ON_DEVICE, calls_on_no_stream_work_or_are_refused_but_break_no_capture
         works(gpupool_free(pool, block, NULL));
     works(gpupool_free(pool, other, NULL));
 }
+
+TEST(growth_and_a_release_with_idle_chunks_break_no_capture, "GPUPOOL_KEEP=all")
+{
+    use_device(0);
+    gpupool_pool *pool = pool_of(0);
+    CUstream captured = new_stream(), other = new_stream();
+
+    works(gpupool_free(pool, allocate(pool, 32 * MIB, NULL), NULL));
+    begin_capture(captured);
+    release(pool, other);
+    allocate(pool, 64 * MIB, NULL);
+    expect_that(end_and_launch(captured), ==, 0);
+}

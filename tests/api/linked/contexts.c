@@ -104,7 +104,7 @@ TEST(a_pool_serves_its_own_device_whichever_is_current, TWO_DEVICES)
     expect_that(stats_of(pool_of(0)).peak_reserved, ==, 0);
 }
 
-POOL_TEST(ON_POOLED_DEVICE, reuse_waits_for_a_use_on_another_device, TWO_DEVICES)
+POOL_TEST(ON_POOLED_DEVICE, reuse_waits_for_a_use_on_another_device, TWO_DEVICES " " QUIET)
 {
     CUcontext home = current_context();
     CUstream owner = new_stream();
@@ -248,4 +248,50 @@ TEST(pools_of_ones_own_work_before_and_after_a_reset)
         works(gpupool_destroy(pool));
         ok(cuDevicePrimaryCtxReset(0));
     }
+}
+
+TEST(a_block_that_a_reset_took_does_not_free_the_next_at_its_address)
+{
+    use_device(0);
+    void *block = allocate(pool_of(0), 2 * MIB, NULL);
+
+    ok(cuDevicePrimaryCtxReset(0));
+    use_device(0);
+    CUdeviceptr programs = new_block(2 * MIB);
+    fails(gpupool_describe(block, &(gpupool_block_info){0}), UNKNOWN_BLOCK);
+    fails(gpupool_free(pool_of(0), block, NULL), UNKNOWN_BLOCK);
+    ok(cuMemFree(programs));
+}
+
+TEST(a_scope_that_a_reset_emptied_does_not_free_the_next_scopes_backing)
+{
+    gpupool_scope *scopes[2];
+    gpupool_scope_info info;
+
+    for (size_t i = 0; i < COUNT_OF(scopes); i++) {
+        use_device(0);
+        ok(cuDevicePrimaryCtxReset(0));
+        use_device(0);
+        works(gpupool_scope_create(pool_of(GPUPOOL_PINNED), "scope", &(gpupool_field){64, 0}, 1, 0,
+                                   NULL, &scopes[i]));
+    }
+    works(gpupool_scope_drop(scopes[0], NULL));
+    works(gpupool_scope_describe(scopes[1], &info));
+    expect_that(describe(info.backing).size, ==, 64);
+}
+
+TEST(a_callers_upstream_gets_its_chunks_back_after_a_reset)
+{
+    use_device(0);
+    gpupool_pool *pool = own_pool(.place = GPUPOOL_PINNED, .initial = MIB,
+                                  .upstream = upstream_of(pool_of(GPUPOOL_HOST)));
+    gpupool_streams *streams;
+    gpupool_stream stream;
+
+    works(gpupool_streams_create(0, 1, &streams));
+    ok(cuDevicePrimaryCtxReset(0));
+    works(gpupool_destroy(pool));
+    expect_that(stats_of(pool_of(GPUPOOL_HOST)).live, ==, 0);
+    fails(gpupool_streams_get(streams, 0, &stream), INVALID_ARGUMENT);
+    works(gpupool_streams_destroy(streams));
 }

@@ -166,3 +166,38 @@ POOL_TEST(ON_DEFAULT_DEVICE, the_frameworks_may_pass_what_is_not_a_block, QUIET)
     gpupool_torch_free(block, SMALL, 0, NULL);
     gpupool_torch_free(block, SMALL, 0, NULL);
 }
+
+TEST(for_torch_a_graphs_block_is_freed_in_the_graph_after_its_other_streams)
+{
+    use_device(0);
+    CUstream captured = new_stream(), other = new_stream();
+
+    begin_capture(captured);
+    void *block = torch_block(SMALL, captured);
+    follow(other, captured);
+    ok(cuMemsetD8Async(address_of(block), 1, SMALL, other));
+    gpupool_torch_record_stream(block, other);
+    gpupool_torch_free(block, SMALL, 0, captured);
+    fails(gpupool_describe(block, &(gpupool_block_info){0}), UNKNOWN_BLOCK);
+    expect_that(end_and_launch(captured), ==, 3);
+}
+
+TEST(for_torch_postponed_frees_are_not_all_tried_at_each_call)
+{
+    void *blocks[200];
+
+    use_device(0);
+    CUstream captured = new_stream(), other = new_stream();
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = torch_block(ALIGNMENT, captured);
+    begin_capture(captured);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        gpupool_torch_free(blocks[i], ALIGNMENT, 0, captured);
+
+    uint64_t calls = SIMULATOR(gpusim_calls)(NULL);
+    torch_block(ALIGNMENT, other);
+    expect_that(SIMULATOR(gpusim_calls)(NULL) - calls, <, COUNT_OF(blocks));
+    end_and_launch(captured);
+    torch_block(ALIGNMENT, other);
+    expect_that(stats_of(pool_of(0)).live, ==, 2 * ALIGNMENT);
+}

@@ -136,3 +136,12 @@ TEST(the_host_heap_is_sized_by_its_own_variables, "GPUPOOL_HOST_REALLOCATE=32M")
     expect_that((stats_of(pool).used - before.used) / MIB, ==, 4);
     expect_that((stats_of(pool).direct - before.direct) / MIB, ==, 40);
 }
+
+TEST(free_memory_among_small_blocks_promises_no_large_one, "GPUPOOL_LIMIT=2M")
+{
+    gpupool_pool *pool = pool_of(0);
+
+    allocate(pool, ALIGNMENT, NULL);
+    expect_that(stats_of(pool).largest_allocation, ==, MIB - ALIGNMENT);
+    allocate(pool, MIB - ALIGNMENT, NULL);
+}

@@ -29,6 +29,7 @@ status=0
 within 45 "$build/gpupool" doctor --timeout 20 || status=1
 within 180 "$build/tests/device" "$build/libgpupool.so" || status=1
 within 20 "$build/tests/device-unlinked" "$build/libgpupool.so" || status=1
+within 90 "$build/tests/api-linked" "$build/libgpupool.so" default_device_pool || status=1
 
 if command -v "$python" >/dev/null; then
     "$python" -B "$(dirname "$0")/../../frameworks/check.py" "$build" \

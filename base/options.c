@@ -1,6 +1,7 @@
 #include "base/options.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -215,4 +216,11 @@ bool library_is_bypassed(const char *name)
     /* These two register whole allocations with network cards and other processes. */
     return library_is_listed(name, "libnccl,libnvshmem") ||
            library_is_listed(name, process_options()->bypass);
+}
+
+bool pytorch_is_caching(void)
+{
+    const char *is_off = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
+
+    return !is_off || strcmp(is_off, "1") != 0;
 }

@@ -114,4 +114,7 @@ bool library_is_listed(const char *name, const char *list);
 /* Whether the device allocations of the library with this file name go to the driver. */
 bool library_is_bypassed(const char *name);
 
+/* False if the environment turns PyTorch's cache of device memory off. */
+bool pytorch_is_caching(void);
+
 #endif

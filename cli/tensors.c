@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/options.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "trace/read/array.h"
@@ -68,7 +69,7 @@ static void add_backend(const char *name)
 static void route_torch(void)
 {
     /* With its cache off, PyTorch already calls the driver for each tensor. */
-    if (strcmp(value_of("PYTORCH_NO_CUDA_MEMORY_CACHING"), "1") == 0)
+    if (!pytorch_is_caching())
         return;
     if (chooses_torchs_cache(TORCH) || chooses_torchs_cache(TORCH_NEWER)) {
         yield_to(chooses_torchs_cache(TORCH) ? TORCH : TORCH_NEWER, "PyTorch");

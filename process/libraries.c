@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <link.h>
 #include <stdio.h>
-#include <stdlib.h>
+
 #include <string.h>
 #include <unistd.h>
 
@@ -27,18 +27,11 @@ const char *loaded_transport;
 /* Newest first. Records are never freed, so neither readers nor writers need a lock. */
 static struct library *libraries;
 
-static bool is_pytorch_caching(void)
-{
-    const char *off = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
-
-    return !off || strcmp(off, "0") == 0;
-}
-
 static enum origin_role role_of(const char *name)
 {
     if (library_is_bypassed(name))
         return ORIGIN_BYPASSED;
-    return text_starts_with(name, "libc10_cuda") && is_pytorch_caching() ? ORIGIN_CACHE
+    return text_starts_with(name, "libc10_cuda") && pytorch_is_caching() ? ORIGIN_CACHE
                                                                          : ORIGIN_ORDINARY;
 }
 

@@ -10,7 +10,8 @@ is_present() {
     case $1 in
     check) pkg-config --exists check ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
-    clang-format | clang-tidy | ffmpeg | g++ | git | pkg-config | shellcheck | stress-ng) command -v "$1" ;;
+    groff-base) command -v groff ;;
+    clang* | ffmpeg | g++ | git | pkg-config | shellcheck | stress-ng) command -v "$1" ;;
     *) dpkg-query -W -f '${db:Status-Status}' "$1" | grep -x installed ;;
     esac >/dev/null 2>&1
 }

@@ -11,7 +11,6 @@ STRICT := -pedantic-errors -Wall -Wextra -Wshadow -Wundef -Werror
 API_PRELOAD := $(BUILD)/libgpupool.so
 
 .PHONY: check-api
-check: check-api
 check-gpu: $(BUILD)/tests/api-linked
 check-api: all sim $(API_TESTS) $(API_CATCHER)
 	$(CC) -std=c99 $(STRICT) -Wstrict-prototypes -fsyntax-only -x c include/gpupool.h

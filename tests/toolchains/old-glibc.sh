@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: compiler.sh /FOLDER/glibc-VERSION
+# Usage: old-glibc.sh /FOLDER/glibc-VERSION
 #
 # Fetches that glibc from conda-forge, and writes a `cc` there that builds against it. A program from
 # that compiler runs on that loader and those libraries. A shared library is tied to neither, so it

@@ -19,12 +19,3 @@ build-with-old-glibc: $(OLD_GLIBC)/cc
 
 check-glibc: build-with-old-glibc
 	@$(MAKE) -s $(WITH_OLD_GLIBC) check-host check-device
-
-# What the tests of `make install` and of pip need.
-.PHONY: install-tools
-check-apps: install-tools wheel
-install-tools:
-	@scripts/system-packages.sh g++ groff-base
-
-# It includes the header as a user's program does.
-$(BUILD)/lint/tidy/tests/apps/linked_client.o: LANGUAGE += -Iinclude

@@ -1,6 +1,5 @@
 # What a whole stack adds to an allocation. PYTHONS='python3.10 python3.14' measures those.
 .PHONY: bench-stacks
-bench: bench-stacks
 bench-stacks: $(PYTHON) $(BUILD)/libgpupool.so $(BUILD)/bench/libstacks.so
 	@$(PYTHON) tests/bench/stacks/depths.py $(BUILD) $(PYTHONS)
 

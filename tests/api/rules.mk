@@ -4,7 +4,6 @@
 API_TESTS := $(addprefix $(BUILD)/tests/api-,linked driverless unlinked)
 API_CATCHER := $(BUILD)/tests/plugins/libcatcher.so
 API_CALLS := $(BUILD)/debug/tests/api/calls.o $(BUILD)/libgpupool-api.so
-API_ON_SIMULATOR := LD_LIBRARY_PATH=$(abspath $(BUILD)/sim)
 STRICT := -pedantic-errors -Wall -Wextra -Wshadow -Wundef -Werror
 
 # What to run them under. --alone leaves out the runs under the preload.
@@ -14,11 +13,11 @@ API_PRELOAD := $(BUILD)/libgpupool.so
 check-gpu: $(BUILD)/tests/api-linked
 check-api: all sim $(API_TESTS) $(API_CATCHER)
 	$(CC) -std=c99 $(STRICT) -Wstrict-prototypes -fsyntax-only -x c include/gpupool.h
-	$(BUILD)/tests/api-driverless $(API_PRELOAD) $(ONLY)
-	$(API_ON_SIMULATOR) $(BUILD)/tests/api-unlinked $(API_PRELOAD) $(ONLY)
-	$(API_ON_SIMULATOR) $(BUILD)/tests/api-linked $(API_PRELOAD) $(ONLY)
-	TEST_SETTINGS=GPUPOOL_BACKING=vmm $(API_ON_SIMULATOR) $(BUILD)/tests/api-linked $(API_PRELOAD) \
-	    $(or $(ONLY),default_device_pool)
+	@tests/preload/each.sh \
+	    '$(BUILD)/tests/api-driverless $(API_PRELOAD) $(ONLY)' \
+	    '$(ON_SIMULATOR) $(BUILD)/tests/api-unlinked $(API_PRELOAD) $(ONLY)' \
+	    '$(ON_SIMULATOR) $(BUILD)/tests/api-linked $(API_PRELOAD) $(ONLY)' \
+	    '$(OVER_VMM) $(BUILD)/tests/api-linked $(API_PRELOAD) $(or $(ONLY),default_device_pool)'
 
 $(BUILD)/tests/api-linked: $(call objects,debug,tests/api/linked) $(API_CALLS) \
     $(BUILD)/debug/tests/api/device_support.o $(BUILD)/debug/tests/preload/gpu.o \

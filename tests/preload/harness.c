@@ -17,6 +17,7 @@
 
 #define TIMEOUT_SECONDS 120
 #define SKIPPED_STATUS 77
+#define NO_SUCH_TEST_STATUS 3 /* for each.sh */
 #define LONGEST_OUTPUT 16384
 
 enum outcome {
@@ -246,5 +247,9 @@ int main(int argc, char **argv)
     }
     printf("%s: %d passed, %d failed, %d skipped\n", program_invocation_short_name, counts[PASSED],
            counts[FAILED], counts[SKIPPED]);
-    return counts[FAILED] || !(counts[PASSED] + counts[SKIPPED]) ? EXIT_FAILURE : EXIT_SUCCESS;
+    if (counts[FAILED])
+        return EXIT_FAILURE;
+    if (counts[PASSED] + counts[SKIPPED])
+        return EXIT_SUCCESS;
+    return argc == 3 ? NO_SUCH_TEST_STATUS : EXIT_FAILURE;
 }

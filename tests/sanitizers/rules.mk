@@ -70,7 +70,7 @@ sanitized-generator: $(BUILD)/tests/generator $(BUILD)/libgpupool.so
 
 sanitized-api: $(BUILD)/tests/api-linked $(LIBRARIES) sim
 	for part in $(SANITIZER_API_TESTS); do \
-	    LD_LIBRARY_PATH=$(abspath $(BUILD)/sim) $(SANITIZED) $< $(BUILD)/libgpupool.so "$$part" || exit; \
+	    $(ON_SIMULATOR) $(SANITIZED) $< $(BUILD)/libgpupool.so "$$part" || exit; \
 	done
 
 sanitized-command: $(BUILD)/gpupool

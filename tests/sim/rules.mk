@@ -6,6 +6,10 @@ SIM_COMPILE = $(COMPILE) -fPIC -fvisibility=hidden
 SIM_LINK = $(SIM_COMPILE) $(LDFLAGS) -shared -Wl,-soname,$(@F),-z,defs,-z,nodelete,-Bsymbolic
 sim_objects = $(patsubst tests/sim/%.c,$(SIM)/objects/%.o,$(wildcard tests/sim/$(1)/*.c))
 
+# To put before a command in a recipe.
+ON_SIMULATOR := LD_LIBRARY_PATH=$(abspath $(SIM))
+OVER_VMM := TEST_SETTINGS=GPUPOOL_BACKING=vmm $(ON_SIMULATOR)
+
 .PHONY: sim
 sim: $(SIM)/libcuda.so $(SIM)/old/libcuda.so $(SIM)/libcudart.so
 

@@ -7,8 +7,9 @@ HARNESS := $(BUILD)/debug/tests/preload/harness.o
 
 .PHONY: check-device check-gpu
 check-device: all sim $(DEVICE_TESTS) $(PLUGINS)
-	$(foreach program,$(DEVICE_TESTS),LD_LIBRARY_PATH=$(abspath $(BUILD)/sim) $(program) $(BUILD)/libgpupool.so $(ONLY) &&) true
-	TEST_SETTINGS=GPUPOOL_BACKING=vmm LD_LIBRARY_PATH=$(abspath $(BUILD)/sim) $(BUILD)/tests/device $(BUILD)/libgpupool.so $(ONLY)
+	@tests/preload/each.sh \
+	    $(patsubst %,'$(ON_SIMULATOR) % $(BUILD)/libgpupool.so $(ONLY)',$(DEVICE_TESTS)) \
+	    '$(OVER_VMM) $(BUILD)/tests/device $(BUILD)/libgpupool.so $(ONLY)'
 
 # The frameworks are the user's own, so nothing is installed.
 check-gpu: all sim $(DEVICE_TESTS) $(PLUGINS)

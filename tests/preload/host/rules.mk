@@ -6,7 +6,7 @@ HOST_TEST_OBJECTS := $(patsubst %.c,$(BUILD)/debug/%.o,$(wildcard tests/preload/
 
 .PHONY: check-host
 check-host: $(HOST_TESTS) $(BUILD)/libgpupool.so
-	$^
+	$^ $(ONLY)
 
 # The compiler must not reason about the calls under test, or remove them.
 $(HOST_TEST_OBJECTS): LANGUAGE += -fno-builtin

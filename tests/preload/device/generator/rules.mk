@@ -3,9 +3,9 @@
 SEEDS ?= 40
 
 .PHONY: check-generator
-check-device: check-generator
+check-device: $(if $(ONLY),,check-generator)
 check-generator: all $(BUILD)/tests/generator
-	TEST_SEEDS=$(SEEDS) $(BUILD)/tests/generator $(BUILD)/libgpupool.so $(if $(filter check-generator,$(MAKECMDGOALS)),$(ONLY))
+	TEST_SEEDS=$(SEEDS) $(BUILD)/tests/generator $(BUILD)/libgpupool.so $(ONLY)
 
 $(BUILD)/tests/generator: $(call objects,debug,tests/preload/device/generator) \
     $(BUILD)/debug/tests/preload/harness.o $(BUILD)/debug/tests/preload/gpu.o $(BUILD)/sim/libcuda.so.1

@@ -76,10 +76,3 @@ gpupool_block_info describe(const void *address)
     works(gpupool_describe(address, &info));
     return info;
 }
-
-bool is_filled(const void *block, size_t size, int byte)
-{
-    const char *bytes = block;
-
-    return *bytes == (char)byte && memcmp(bytes, bytes + 1, size - 1) == 0;
-}

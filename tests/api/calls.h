@@ -37,7 +37,4 @@ size_t release(gpupool_pool *pool, gpupool_stream stream);
 void *allocate(gpupool_pool *pool, size_t size, gpupool_stream stream);
 gpupool_block_info describe(const void *address);
 
-/* Of memory that the CPU can read. */
-bool is_filled(const void *block, size_t size, int byte);
-
 #endif

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <ftw.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -14,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/size.h"
+#include "tests/remove_tree.h"
 
 #define TIMEOUT_SECONDS 120
 #define SKIPPED_STATUS 77
@@ -45,6 +45,13 @@ bool is_in_library(const void *address)
     Dl_info info;
 
     return dladdr(address, &info) && strstr(info.dli_fname, "libgpupool.so");
+}
+
+bool is_filled(const void *block, size_t size, int byte)
+{
+    const char *bytes = block;
+
+    return !size || (*bytes == (char)byte && memcmp(bytes, bytes + 1, size - 1) == 0);
 }
 
 const char *scratch_directory(void)
@@ -181,12 +188,6 @@ static const char *judge(const struct test *test, bool has_library, int status, 
     return test->lines && count_lines(errors) != test->lines ? "wrong number of lines" : NULL;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    (void)status, (void)type, (void)walk;
-    return remove(path);
-}
-
 static enum outcome run_once(const struct test *test, const char *library)
 {
     static char output[LONGEST_OUTPUT], errors[LONGEST_OUTPUT];
@@ -204,7 +205,7 @@ static enum outcome run_once(const struct test *test, const char *library)
         perror("can't start a test");
         exit(EXIT_FAILURE);
     }
-    nftw(scratch, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    remove_tree(scratch);
     read_and_close(output_file, output);
     read_and_close(error_file, errors);
 

@@ -43,6 +43,9 @@ bool under_library(void);
 /* True if `address` lies in the library. */
 bool is_in_library(const void *address);
 
+/* Of memory that the CPU can read. */
+bool is_filled(const void *block, size_t size, int byte);
+
 /* An empty directory for this run, removed afterwards. In `environment`, it is spelt `@`. */
 const char *scratch_directory(void);
 

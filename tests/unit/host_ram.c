@@ -1,5 +1,4 @@
 /* The size of memory, read from made-up /proc and /sys trees. */
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +6,7 @@
 
 #include "base/size.h"
 #include "pool/host/ram.h"
+#include "tests/remove_tree.h"
 #include "tests/unit/unit.h"
 
 static const struct {
@@ -40,12 +40,6 @@ static void write_file(const char *root, const char *name, const char *text)
     ck_assert(file && fputs(text, file) >= 0 && fclose(file) == 0);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    (void)status, (void)type, (void)walk;
-    return remove(path);
-}
-
 UNIT_LOOP_TEST(memory_is_the_least_that_the_machine_and_any_group_allow, COUNT_OF(machines))
 {
     char root[] = "/tmp/gpupool-ram-XXXXXX";
@@ -56,7 +50,7 @@ UNIT_LOOP_TEST(memory_is_the_least_that_the_machine_and_any_group_allow, COUNT_O
         write_file(root, machines[_i].files[i][0], machines[_i].files[i][1]);
 
     struct ram ram = ram_measure(root);
-    nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    remove_tree(root);
     ck_assert_uint_eq(ram.total, machines[_i].total);
     ck_assert_uint_eq(ram.free, machines[_i].free);
 }

@@ -1,7 +1,6 @@
 #include "tests/unit/trace_fixture.h"
 
 #include <fcntl.h>
-#include <ftw.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "tests/remove_tree.h"
 #include "trace/read/array.h"
 
 #define SAID_FILE "said"
@@ -17,17 +17,9 @@
 static char directory[] = P_tmpdir "/gpupool-unit-XXXXXX";
 static int said_descriptor;
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)status;
-    (void)type;
-    (void)place;
-    return remove(path);
-}
-
 static void remove_directory(void)
 {
-    nftw(directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    remove_tree(directory);
 }
 
 void begin_tracing(const char *ring_size)

@@ -9,14 +9,6 @@ static CUcontext current_context(void)
     return context;
 }
 
-static int device_of(const void *block)
-{
-    int ordinal;
-
-    ok(cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address_of(block)));
-    return ordinal;
-}
-
 static CUcontext context_of(const void *block)
 {
     CUcontext context;
@@ -96,7 +88,7 @@ TEST(a_pool_serves_its_own_device_whichever_is_current, TWO_DEVICES)
         for (int on_stream = 0; on_stream < 2; on_stream++) {
             void *block = allocate(pools[i], SMALL, on_stream ? CU_STREAM_LEGACY : NULL);
 
-            expect(device_of(block) == 1 && describe(block).place == 1);
+            expect(device_of(address_of(block)) == 1 && describe(block).place == 1);
             fails(gpupool_free(pool_of(0), block, NULL), UNKNOWN_BLOCK);
         }
         expect(current_context() == first);

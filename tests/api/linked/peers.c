@@ -1,14 +1,6 @@
 /* Memory that another device can reach, and handles that come back on another device. */
 #include "tests/api/linked/subjects.h"
 
-static CUdevice device_of(const void *block)
-{
-    CUdevice device;
-
-    ok(cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address_of(block)));
-    return device;
-}
-
 #define ON_REACHABLE(name, settings)                                       \
     ON(name, the_default_device_pool, 0, DEFAULT, settings)                \
     ON(name, a_growing_device_pool, 0, GROWING, settings)                  \
@@ -40,7 +32,7 @@ TEST(a_streams_handle_may_come_back_on_another_device, TWO_DEVICES)
     use_device(1);
     CUstream second = new_stream();
     for (int turn = 0; turn < 2; turn++) {
-        expect_that(device_of(allocate(pool_of(1), SMALL, second)), ==, 1);
+        expect_that(device_of(address_of(allocate(pool_of(1), SMALL, second))), ==, 1);
         allocate(pool_of(0), SMALL, NULL);
     }
 }
@@ -53,7 +45,7 @@ TEST(a_contexts_handle_may_come_back_on_another_device, TWO_DEVICES)
         CUcontext context = new_context(device);
         void *block = allocate(pool_of(device), SMALL, NULL);
 
-        expect_that(device_of(block), ==, device);
+        expect_that(device_of(address_of(block)), ==, device);
         write_pattern(block, SMALL, 1);
         works(gpupool_free(pool_of(device), block, NULL));
         ok(cuCtxDestroy(context));

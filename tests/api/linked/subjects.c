@@ -150,25 +150,6 @@ void expect_no_early_reuse(gpupool_pool *pool, struct trap trap, CUstream stream
     works(gpupool_free(pool, block, stream));
 }
 
-void begin_capture(CUstream stream)
-{
-    ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-}
-
-size_t end_and_launch(CUstream stream)
-{
-    CUgraph graph;
-    CUgraphExec executable;
-    size_t nodes;
-
-    ok(cuStreamEndCapture(stream, &graph));
-    ok(cuGraphGetNodes(graph, NULL, &nodes));
-    ok(cuGraphInstantiate(&executable, graph, 0));
-    ok(cuGraphLaunch(executable, stream));
-    ok(cuStreamSynchronize(stream));
-    return nodes;
-}
-
 void needs_to_hear_of_captures(void)
 {
     if (!under_library())

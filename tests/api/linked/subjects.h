@@ -97,9 +97,6 @@ struct trap arm(void *block, size_t size, CUstream stream);
 /* Allocates a block like the trap's on `stream`, which may be NULL, and springs the trap. */
 void expect_no_early_reuse(gpupool_pool *pool, struct trap trap, CUstream stream);
 
-/* In the strictest mode. The capture must hold; its graph is run, and its nodes are counted. */
-void begin_capture(CUstream stream);
-size_t end_and_launch(CUstream stream);
 void needs_to_hear_of_captures(void); /* skips the run alone */
 
 #endif

@@ -38,13 +38,6 @@ char *filled(size_t size, int byte)
     return memset(block, byte, size);
 }
 
-bool is_filled(const void *block, size_t size, int byte)
-{
-    const char *bytes = block;
-
-    return !size || (*bytes == (char)byte && memcmp(bytes, bytes + 1, size - 1) == 0);
-}
-
 pthread_t start_thread(void *(*run)(void *), void *argument)
 {
     pthread_t thread;

@@ -22,7 +22,6 @@ void *opaque(void *pointer);
 
 /* A block with every byte set to `byte`. */
 char *filled(size_t size, int byte);
-bool is_filled(const void *block, size_t size, int byte);
 
 pthread_t start_thread(void *(*run)(void *), void *argument);
 

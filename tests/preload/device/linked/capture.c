@@ -1,26 +1,6 @@
 /* Graph capture: nothing that the library does may break one, or end up in one. */
 #include "tests/preload/device/linked/support.h"
 
-static void begin_capture(CUstream stream, CUstreamCaptureMode mode)
-{
-    ok(cuStreamBeginCapture(stream, mode));
-}
-
-/* Ends the capture, which must have held, and runs its graph. Returns its number of nodes. */
-static size_t end_and_launch(CUstream stream)
-{
-    CUgraph graph;
-    CUgraphExec executable;
-    size_t nodes;
-
-    ok(cuStreamEndCapture(stream, &graph));
-    ok(cuGraphGetNodes(graph, NULL, &nodes));
-    ok(cuGraphInstantiate(&executable, graph, 0));
-    ok(cuGraphLaunch(executable, stream));
-    ok(cuStreamSynchronize(stream));
-    return nodes;
-}
-
 TEST(async_allocations_in_a_capture_become_graph_nodes)
 {
     use_device(0);
@@ -28,7 +8,7 @@ TEST(async_allocations_in_a_capture_become_graph_nodes)
     CUdeviceptr result = new_block(SMALL);
 
     ok(cuMemFreeAsync(new_async_block(SMALL, stream), stream));
-    begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    begin_capture(stream);
     CUdeviceptr block = new_async_block(SMALL, stream);
     stamp(block, SMALL, 4, stream);
     ok(cuMemcpyDtoDAsync(result, block, SMALL, stream));
@@ -54,7 +34,7 @@ TEST(allocating_on_other_streams_breaks_no_capture)
 
     /* A free with no event, on the stream that is about to capture. */
     ok(cuMemFreeAsync(new_async_block(LARGE, captured), captured));
-    begin_capture(captured, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    begin_capture(captured);
     stamp(block, SMALL, 8, captured);
     churn(others);
     on_new_thread(churn, others);
@@ -69,7 +49,7 @@ TEST(a_stream_that_joins_a_capture_allocates_into_its_graph)
     CUstream origin = new_stream(), joiner = new_stream();
 
     ok(cuMemFreeAsync(new_async_block(SMALL, joiner), joiner));
-    begin_capture(origin, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    begin_capture(origin);
     follow(joiner, origin);
     ok(cuMemFreeAsync(new_async_block(SMALL, joiner), joiner));
     follow(origin, joiner);
@@ -84,7 +64,7 @@ TEST(a_captured_free_of_a_block_from_outside_is_an_error)
     CUstream stream = new_stream();
     CUdeviceptr block = new_async_block(SMALL, stream);
 
-    begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    begin_capture(stream);
     refused(cuMemFreeAsync(block, stream), INVALID_VALUE);
     cuStreamEndCapture(stream, &graph);
     ok(cuMemFreeAsync(block, stream));
@@ -98,12 +78,12 @@ TEST(a_synchronous_allocation_is_refused_in_a_strict_capture_and_allowed_in_a_re
     use_device(0);
     CUstream stream = new_stream();
     ok(cuMemFree(new_block(SMALL)));
-    begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    begin_capture(stream);
     refused(cuMemAlloc(&block, SMALL), STREAM_CAPTURE_UNSUPPORTED);
     refused(cuStreamEndCapture(stream, &graph), STREAM_CAPTURE_INVALIDATED);
     expect(is_pooled(new_block(SMALL)) == under_library());
 
-    begin_capture(stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+    ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
     stamp(new_block(SMALL), SMALL, 1, stream);
     end_and_launch(stream);
 }
@@ -119,7 +99,7 @@ TEST(a_synchronous_free_during_a_capture_breaks_nothing)
     CUstream stream = new_stream();
     CUdeviceptr block = new_block(SMALL), other = new_block(SMALL);
 
-    begin_capture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+    ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     stamp(other, SMALL, 1, stream);
     on_new_thread(free_block, &block);
     end_and_launch(stream);
@@ -133,7 +113,7 @@ TEST(a_block_freed_during_a_capture_is_parked_until_a_synchronisation, .library_
     struct stall held = stall(busy);
 
     stamp(block, SMALL, 1, busy);
-    begin_capture(stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+    ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
     stamp(other, SMALL, 1, stream);
     ok(cuMemFree(block));
     end_and_launch(stream);
@@ -151,7 +131,7 @@ TEST(a_free_in_a_context_that_has_joined_a_capture_breaks_nothing, TWO_DEVICES)
 
     CUcontext first = use_device(0);
     CUstream origin = new_stream();
-    begin_capture(origin, CU_STREAM_CAPTURE_MODE_RELAXED);
+    ok(cuStreamBeginCapture(origin, CU_STREAM_CAPTURE_MODE_RELAXED));
     follow(joiner, origin);
     use_device(1);
     stamp(other, SMALL, 1, joiner);
@@ -168,7 +148,7 @@ TEST(a_free_still_waits_while_an_unrelated_context_captures)
     use_device(0);
     CUstream captured = new_stream();
 
-    begin_capture(captured, CU_STREAM_CAPTURE_MODE_RELAXED);
+    ok(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_RELAXED));
     new_context(0);
     CUdeviceptr block = new_block(SMALL);
     struct stall held = stall(new_stream());
@@ -204,7 +184,7 @@ TEST(captures_that_begin_while_another_thread_frees_all_hold)
     for (int round = 0; round < 3000; round++) {
         CUgraph graph;
 
-        begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+        begin_capture(stream);
         ok(cuStreamEndCapture(stream, &graph));
         ok(cuGraphDestroy(graph));
     }
@@ -218,7 +198,7 @@ TEST(pooling_resumes_when_a_capturing_stream_is_destroyed)
     (void)SIMULATOR(gpusim_calls);
     CUstream stream = new_stream();
 
-    begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    begin_capture(stream);
     ok(cuStreamDestroy(stream));
     expect(is_pooled(new_block(SMALL)) == under_library());
 }

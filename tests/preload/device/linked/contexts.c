@@ -3,14 +3,6 @@
 
 #include "tests/preload/device/linked/support.h"
 
-static int device_of(CUdeviceptr block)
-{
-    int ordinal;
-
-    ok(cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, block));
-    return ordinal;
-}
-
 TEST(an_async_allocation_belongs_to_the_streams_device, TWO_DEVICES)
 {
     use_second_device();

@@ -146,6 +146,14 @@ size_t driver_free_bytes(void)
     return free;
 }
 
+int device_of(CUdeviceptr block)
+{
+    int ordinal;
+
+    ok(cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, block));
+    return ordinal;
+}
+
 bool overlap(CUdeviceptr a, CUdeviceptr b, size_t size)
 {
     return a < b + size && b < a + size;
@@ -240,6 +248,25 @@ void expect_safe_from(struct trap trap, CUdeviceptr block, size_t size, CUstream
     ok(cuStreamSynchronize(stream));
     ok(cuCtxSynchronize());
     expect_stamp(block, size, SAFE_VALUE);
+}
+
+void begin_capture(CUstream stream)
+{
+    ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+}
+
+size_t end_and_launch(CUstream stream)
+{
+    CUgraph graph;
+    CUgraphExec executable;
+    size_t nodes;
+
+    ok(cuStreamEndCapture(stream, &graph));
+    ok(cuGraphGetNodes(graph, NULL, &nodes));
+    ok(cuGraphInstantiate(&executable, graph, 0));
+    ok(cuGraphLaunch(executable, stream));
+    ok(cuStreamSynchronize(stream));
+    return nodes;
 }
 
 struct errand {

@@ -56,6 +56,7 @@ bool is_pooled(CUdeviceptr block);
 /* What the driver itself says is free on the current device. */
 size_t driver_free_bytes(void);
 
+int device_of(CUdeviceptr block);
 bool overlap(CUdeviceptr a, CUdeviceptr b, size_t size);
 
 /* These write and read the ends of a block, which is where a wrong neighbour shows. */
@@ -87,6 +88,10 @@ struct trap set_trap(CUdeviceptr block, size_t size, CUstream stream);
 /* Writes to `block` on `stream`, lets that run if it can, and springs the trap. Fails if the block
  * was the trap's, and came too early. */
 void expect_safe_from(struct trap trap, CUdeviceptr block, size_t size, CUstream stream);
+
+/* In the strictest mode. The capture must hold; its graph is run, and its nodes are counted. */
+void begin_capture(CUstream stream);
+size_t end_and_launch(CUstream stream);
 
 /* Runs `body` to its end on a new thread, in the current context. */
 void on_new_thread(void (*body)(void *), void *argument);

@@ -15,6 +15,9 @@ TIMEOUT_SECONDS = 300
 # Settings of the caller's that would change what a test means.
 NOT_INHERITED = ("GPUPOOL_", "GPUSIM_", "LD_PRELOAD", "MAKEFLAGS", "MAKELEVEL", "MFLAGS")
 
+# The first line of a program for `python -c` that uses driver.py.
+IMPORT_DRIVER = f"import sys; sys.path.append({str(ROOT / 'tests/apps')!r}); import driver\n"
+
 
 def built(name):
     path = BUILD / name
@@ -101,7 +104,7 @@ def dump(gpupool):
 def cuda_include(root, build):
     """The folder of NVIDIA's headers."""
     toolkit = subprocess.check_output([root / "scripts/find-toolkit.sh"], text=True).strip()
-    return f"{toolkit or build / 'cuda'}/include"
+    return root / os.environ.get("CUDA_INCLUDE", f"{toolkit or build / 'cuda'}/include")
 
 
 @pytest.fixture(scope="session")

@@ -3,11 +3,12 @@
 import ctypes
 import sys
 
+import driver
+
 MIB = 1 << 20
 
-api, cuda, context = ctypes.CDLL(sys.argv[1]), ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
-assert cuda.cuCtxSetCurrent(context) == 0
+api = ctypes.CDLL(sys.argv[1])
+driver.start()
 
 
 def mark(name):
@@ -19,13 +20,12 @@ def save(path):
 
 
 def allocate(mebibytes):
-    block, size = ctypes.c_void_p(), ctypes.c_size_t(mebibytes * MIB)
-    return None if cuda.cuMemAlloc_v2(ctypes.byref(block), size) else block
+    return driver.allocate(mebibytes * MIB)
 
 
 def free(*blocks):
     for block in blocks:
-        assert cuda.cuMemFree_v2(block) == 0
+        driver.free(block)
 
 
 exec(sys.argv[2])

@@ -7,52 +7,37 @@ import ctypes
 import random
 import sys
 
-MIB = 1 << 20
-OUT_OF_MEMORY = 2
-NON_BLOCKING = ATTACH_GLOBAL = 1
+import driver
 
-cuda = ctypes.CDLL("libcuda.so.1")
+MIB = 1 << 20
+ATTACH_GLOBAL = 1
+
 refusals = []
 
 
-def check(result):
-    assert result == 0, result
-
-
-def allocate(function, size, *more):
-    address = ctypes.c_uint64()
-    result = function(ctypes.byref(address), ctypes.c_size_t(size), *more)
-    if result == OUT_OF_MEMORY:
+def allocate(size, stream):
+    if not (block := driver.allocate(size, stream)):
         refusals.append(size)
-        return None
-    check(result)
-    return address
+    return block
 
 
 def train(device, is_async):
-    context, stream = ctypes.c_void_p(), ctypes.c_void_p()
-    check(cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device))
-    check(cuda.cuCtxSetCurrent(context))
-    check(cuda.cuStreamCreate(ctypes.byref(stream), NON_BLOCKING))
-    get, put, order = (
-        (cuda.cuMemAllocAsync, cuda.cuMemFreeAsync, [stream])
-        if is_async
-        else (cuda.cuMemAlloc_v2, cuda.cuMemFree_v2, [])
-    )
+    driver.start(device)
+    stream = driver.stream() if is_async else None
 
     chance = random.Random(device)
-    allocate(cuda.cuMemAllocManaged, 6 * MIB, ATTACH_GLOBAL)
+    managed = ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(6 * MIB), ATTACH_GLOBAL
+    assert driver.cuda.cuMemAllocManaged(*managed) == 0
     for _ in range(12):
-        allocate(get, chance.randrange(30 * MIB), *order)
+        allocate(chance.randrange(30 * MIB), stream)
     for _ in range(20):
         length = chance.randrange(100, 512)
-        blocks = [allocate(get, length * 4096 * (1 + i % 7 * 3), *order) for i in range(30)]
-        allocate(get, chance.randrange(1, 4096), *order)
+        blocks = [allocate(length * 4096 * (1 + i % 7 * 3), stream) for i in range(30)]
+        allocate(chance.randrange(1, 4096), stream)
         for block in filter(None, reversed(blocks)):
-            check(put(block, *order))
+            driver.free(block, stream)
 
 
-check(cuda.cuInit(0))
 for ordinal in range(int(sys.argv[2]) if sys.argv[2:] else 1):
     train(ordinal, sys.argv[1] == "async")
 print(len(refusals))

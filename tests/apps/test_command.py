@@ -10,16 +10,15 @@ import subprocess
 import sys
 
 import pytest
+from conftest import IMPORT_DRIVER
 
 MIB = 1 << 20
 
 # Holds argv[1] MiB of the simulated device, and then does as argv[2] says.
-CLIENT = """
-import ctypes, os, signal, sys
-cuda, context, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
-assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
-assert cuda.cuCtxSetCurrent(context) == 0
-if cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(int(sys.argv[1]) << 20)):
+CLIENT = f"""{IMPORT_DRIVER}
+import os, signal
+driver.start()
+if not driver.allocate(int(sys.argv[1]) << 20):
     sys.exit(3)
 exec(sys.argv[2])
 """

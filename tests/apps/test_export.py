@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import IMPORT_DRIVER
 
 FORMATS = ["perfetto", "pytorch", "pprof", "folded", "rmm"]
 NAME = 'a;b "c" \\ <i>é\n\x1b'
@@ -19,24 +20,21 @@ SHOWN = 'a;b "c" \\ <i>é??'
 
 # Has its peak first. Then three streams, of which one is quiet, free each other's blocks. Prints
 # the live bytes after each call, and the blocks that are left.
-CLIENT = """
+CLIENT = f"""{IMPORT_DRIVER}
 import ctypes, json, random
-from ctypes import byref, c_size_t, c_void_p
-cuda, context, chance = ctypes.CDLL("libcuda.so.1"), c_void_p(), random.Random(1)
-assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(byref(context), 0) == 0
-assert cuda.cuCtxSetCurrent(context) == 0
-streams, live, totals = [c_void_p() for _ in range(3)], {}, []
-for stream in streams:
-    assert cuda.cuStreamCreate(byref(stream), 0) == 0
+driver.start()
+streams = [driver.stream(driver.BLOCKING) for _ in range(3)]
+chance, live, totals = random.Random(1), dict(), []
 
 def allocate(size, stream):
-    assert cuda.cuMemAllocAsync(byref(block := c_void_p()), c_size_t(size), stream) == 0
+    block = driver.allocate(size, stream)
     live[block.value] = size
     totals.append(sum(live.values()))
     return block.value
 
 def free(address, stream):
-    assert cuda.cuCtxSynchronize() == cuda.cuMemFreeAsync(c_void_p(address), stream) == 0
+    assert driver.cuda.cuCtxSynchronize() == 0
+    driver.free(ctypes.c_void_p(address), stream)
     del live[address]
     totals.append(sum(live.values()))
 
@@ -48,7 +46,7 @@ for _ in range(3000):
         free(chance.choice(list(live)[1:] or list(live)), stream)
     else:
         allocate(chance.randrange(1, 1 << 20), stream)
-assert cuda.cuMemAlloc_v2(byref(c_void_p()), c_size_t(1 << 45)) == 2
+assert not driver.allocate(1 << 45)
 print(json.dumps([totals, list(live.items())]))
 """
 

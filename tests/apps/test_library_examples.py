@@ -1,7 +1,6 @@
 """Each example in docs/library.md compiles, and prints the text that follows it."""
 
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,12 +15,11 @@ def test_every_example_has_its_output():
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example[0])
-def test_example(example, root, build, tmp_path, run, preloaded):
+def test_example(example, root, build, cuda_include, tmp_path, run, preloaded):
     language, source, output = example
     (tmp_path / f"example.{language}").write_text(source)
-    toolkit = subprocess.check_output([root / "scripts/find-toolkit.sh"], text=True).strip()
     flags = ["-Wall", "-Wextra", "-Werror", "-Wno-missing-field-initializers", f"-I{root}/include"]
-    flags += ["-isystem", f"{toolkit or build / 'cuda'}/include", f"-Wl,-rpath,{build}"]
+    flags += ["-isystem", cuda_include, f"-Wl,-rpath,{build}"]
     libraries = [f"-L{build}", "-lgpupool-api", f"-L{build}/sim", "-lcuda"]
     run(*COMPILERS[language], *flags, "-o", "example", f"example.{language}", *libraries)
 

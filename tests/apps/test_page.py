@@ -7,27 +7,14 @@ import sys
 
 import pytest
 from browser import Browser
+from conftest import IMPORT_DRIVER
 
 MIB = 1 << 20
 
-CLIENT = """
-import ctypes, random, sys, time
-cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
-assert cuda.cuCtxSetCurrent(context) == 0
-
-def stream():
-    assert cuda.cuStreamCreate(ctypes.byref(made := ctypes.c_void_p()), 1) == 0
-    return made
-
-def allocate(size, on=None):
-    block, size = ctypes.c_void_p(), ctypes.c_size_t(size)
-    call = cuda.cuMemAllocAsync if on else cuda.cuMemAlloc_v2
-    return None if call(ctypes.byref(block), size, on) else block
-
-def free(block, on=None):
-    assert (cuda.cuMemFreeAsync if on else cuda.cuMemFree_v2)(block, on) == 0
-
+CLIENT = f"""{IMPORT_DRIVER}
+import random, time
+from driver import allocate, free, stream
+driver.start()
 exec(sys.argv[1])
 """
 

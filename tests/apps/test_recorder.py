@@ -12,22 +12,16 @@ import sys
 import time
 
 import pytest
+from conftest import IMPORT_DRIVER
 
 MIB = 1 << 20
 LIMIT = {"GPUPOOL_LIMIT": "64M"}
 
-PRELUDE = """
-import ctypes, os, sys
-def start():
-    global cuda
-    cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-    assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
-    assert cuda.cuCtxSetCurrent(context) == 0
+PRELUDE = f"""{IMPORT_DRIVER}
+import ctypes, os
+from driver import cuda, free as give, start
 def take(mib):
-    block = ctypes.c_void_p()
-    return None if cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(mib << 20)) else block
-def give(block):
-    assert cuda.cuMemFree_v2(block) == 0
+    return driver.allocate(mib << 20)
 def die():
     os.kill(os.getpid(), 9)
 """

@@ -3,9 +3,8 @@
 import re
 
 
-def test_every_variant_has_a_version_that_nvidias_headers_give_it(run, root, build):
-    ask = ["make", "-s", "-C", root, f"BUILD={build}", "--eval=ask:; @echo $(CUDA_INCLUDE)", "ask"]
-    headers = (root / run(*ask).stdout.strip()).glob("cuda*Typedefs.h")
+def test_every_variant_has_a_version_that_nvidias_headers_give_it(run, build, cuda_include):
+    headers = cuda_include.glob("cuda*Typedefs.h")
     typedefs = "".join(header.read_text() for header in headers)
     symbols = run("nm", build / "sim/libcuda.so.1").stdout
     rows = set(re.findall(r" (cu[^\W_]+)\w*_since_(\d+)$", symbols, re.MULTILINE))

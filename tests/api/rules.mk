@@ -13,11 +13,11 @@ API_PRELOAD := $(BUILD)/libgpupool.so
 check-gpu: $(BUILD)/tests/api-linked
 check-api: all sim $(API_TESTS) $(API_CATCHER)
 	$(CC) -std=c99 $(STRICT) -Wstrict-prototypes -fsyntax-only -x c include/gpupool.h
-	@tests/preload/each.sh \
-	    '$(BUILD)/tests/api-driverless $(API_PRELOAD) $(ONLY)' \
-	    '$(ON_SIMULATOR) $(BUILD)/tests/api-unlinked $(API_PRELOAD) $(ONLY)' \
-	    '$(ON_SIMULATOR) $(BUILD)/tests/api-linked $(API_PRELOAD) $(ONLY)' \
-	    '$(OVER_VMM) $(BUILD)/tests/api-linked $(API_PRELOAD) $(or $(ONLY),default_device_pool)'
+	@tests/preload/each.sh '$(ONLY)' \
+	    '$(BUILD)/tests/api-driverless $(API_PRELOAD)' \
+	    '$(ON_SIMULATOR) $(BUILD)/tests/api-unlinked $(API_PRELOAD)' \
+	    '$(ON_SIMULATOR) $(BUILD)/tests/api-linked $(API_PRELOAD)' \
+	    '$(OVER_VMM) $(BUILD)/tests/api-linked $(API_PRELOAD) default_device_pool'
 
 $(BUILD)/tests/api-linked: $(call objects,debug,tests/api/linked) $(API_CALLS) \
     $(BUILD)/debug/tests/api/device_support.o $(BUILD)/debug/tests/preload/gpu.o \

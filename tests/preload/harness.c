@@ -221,6 +221,13 @@ static enum outcome run_once(const struct test *test, const char *library)
     return fault ? FAILED : PASSED;
 }
 
+static bool has_parts(const char *name, char **parts)
+{
+    while (*parts && strstr(name, *parts))
+        parts++;
+    return !*parts;
+}
+
 int main(int argc, char **argv)
 {
     char library[PATH_MAX];
@@ -230,8 +237,8 @@ int main(int argc, char **argv)
         return run_named(argv[2]);
 
     bool alone = argc > 1 && strcmp(argv[1], "--alone") == 0;
-    if (argc < 2 || argc > 3 || (!alone && !realpath(argv[1], library))) {
-        fprintf(stderr, "usage: %s PATH/TO/libgpupool.so|--alone [PART OF A TEST'S NAME]\n",
+    if (argc < 2 || (!alone && !realpath(argv[1], library))) {
+        fprintf(stderr, "usage: %s PATH/TO/libgpupool.so|--alone [PART OF A TEST'S NAME]...\n",
                 argv[0]);
         return 2;
     }
@@ -239,7 +246,7 @@ int main(int argc, char **argv)
     setlinebuf(stdout);
     forget_settings();
     for (struct test *test = tests; test; test = test->next) {
-        if (argc == 3 && !strstr(test->name, argv[2]))
+        if (!has_parts(test->name, argv + 2))
             continue;
         if (!test->library_only)
             counts[run_once(test, NULL)]++;
@@ -250,7 +257,5 @@ int main(int argc, char **argv)
            counts[FAILED], counts[SKIPPED]);
     if (counts[FAILED])
         return EXIT_FAILURE;
-    if (counts[PASSED] + counts[SKIPPED])
-        return EXIT_SUCCESS;
-    return argc == 3 ? NO_SUCH_TEST_STATUS : EXIT_FAILURE;
+    return counts[PASSED] + counts[SKIPPED] ? EXIT_SUCCESS : NO_SUCH_TEST_STATUS;
 }

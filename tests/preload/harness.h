@@ -2,8 +2,8 @@
  *
  * A test program runs each of its tests in a new process, twice: alone, and under the library. Both
  * runs must pass, write nothing to standard output, and write to standard error only what the test
- * expects. Usage: PROGRAM LIBRARY [PART OF A TEST'S NAME], with --alone for LIBRARY to leave out
- * the second run. TEST_SETTINGS may hold settings for every test, as in `environment`. */
+ * expects. Usage: PROGRAM LIBRARY [PART OF A TEST'S NAME]..., with --alone for LIBRARY to leave
+ * out the second run. TEST_SETTINGS may hold settings for every test, as in `environment`. */
 #ifndef TESTS_PRELOAD_HARNESS_H
 #define TESTS_PRELOAD_HARNESS_H
 

@@ -7,9 +7,9 @@ HARNESS := $(BUILD)/debug/tests/preload/harness.o
 
 .PHONY: check-device check-gpu
 check-device: all sim $(DEVICE_TESTS) $(PLUGINS)
-	@tests/preload/each.sh \
-	    $(patsubst %,'$(ON_SIMULATOR) % $(BUILD)/libgpupool.so $(ONLY)',$(DEVICE_TESTS)) \
-	    '$(OVER_VMM) $(BUILD)/tests/device $(BUILD)/libgpupool.so $(ONLY)'
+	@tests/preload/each.sh '$(ONLY)' \
+	    $(patsubst %,'$(ON_SIMULATOR) % $(BUILD)/libgpupool.so',$(DEVICE_TESTS)) \
+	    '$(OVER_VMM) $(BUILD)/tests/device $(BUILD)/libgpupool.so'
 
 # The frameworks are the user's own, so nothing is installed.
 check-gpu: all sim $(DEVICE_TESTS) $(PLUGINS)

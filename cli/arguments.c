@@ -117,6 +117,19 @@ static void complain(const char *complaint, const char *consequence)
     say("%s", complaint);
 }
 
+/* As in `report --html job.trace`, where the trace was given, but a flag took it. */
+static _Noreturn void refuse_without_trace(const struct command *command,
+                                           const struct arguments *arguments)
+{
+    char fault[512] = "needs a trace";
+
+    for (size_t i = 0; command->flags[i].name; i++)
+        if (arguments->flags[i] && access(arguments->flags[i], F_OK) == 0)
+            snprintf(fault, sizeof(fault), "needs a trace, and %s took %.400s as its %s",
+                     command->flags[i].name, arguments->flags[i], command->flags[i].value);
+    refuse(command, command->name, fault);
+}
+
 struct arguments arguments_parse(const struct command *command, char **words)
 {
     static struct options checked;
@@ -138,9 +151,10 @@ struct arguments arguments_parse(const struct command *command, char **words)
 
     if (command->operands == OPERANDS_NONE && *words)
         refuse(command, *words, "is not a flag");
-    if (command->operands != OPERANDS_NONE && !*words)
-        refuse(command, command->name,
-               command->operands == OPERANDS_TRACES ? "needs a trace" : "needs a program to run");
+    if (command->operands == OPERANDS_TRACES && !*words)
+        refuse_without_trace(command, &arguments);
+    if (command->operands == OPERANDS_PROGRAM && !*words)
+        refuse(command, command->name, "needs a program to run");
     if (command->takes_settings && options_read(&checked, environ, complain))
         exit(EXIT_USAGE);
     return arguments;

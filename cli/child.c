@@ -9,9 +9,8 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/program.h"
 
-#define EXIT_NOT_RUNNABLE 126
-#define EXIT_NOT_FOUND 127
 #define EXIT_SIGNALLED 128
 
 /* Those of job control are left to act on us too, so that the shell sees the job stop. */
@@ -33,10 +32,7 @@ static _Noreturn void become(char **words, pid_t parent)
     if (getppid() != parent)
         raise(SIGKILL);
     execvp(words[0], words);
-
-    int error = errno;
-    say("can't run %s: %s", words[0], strerror(error));
-    _exit(error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
+    _exit(program_explain_failure(words[0], errno));
 }
 
 /* A terminal signals the whole group, and a second Ctrl-C would cut a clean shutdown short. Only a

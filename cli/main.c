@@ -9,6 +9,7 @@
 #include "cli/command.h"
 #include "cli/doctor/doctor.h"
 #include "cli/manual.h"
+#include "cli/program.h"
 #include "cli/words.h"
 #include "include/gpupool.h"
 
@@ -48,6 +49,20 @@ static const struct command *nearest_command(const char *name)
     return nearest;
 }
 
+static void explain_unknown(const char *word, const char *nearest)
+{
+    const unsigned most_slips = 2;
+
+    if (*word == '-')
+        say("%s is not a command; flags go after one. See gpupool --help", word);
+    else if (text_distance(word, nearest) <= most_slips)
+        say("%s is not a command; the nearest is %s. See gpupool --help", word, nearest);
+    else if (program_is_on_path(word))
+        say("%s is not a command; to run it under the library: gpupool run %s", word, word);
+    else
+        say("%s is not a command. See gpupool --help", word);
+}
+
 static int dispatch(char **words)
 {
     if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0 || strcmp(*words, "help") == 0) {
@@ -67,7 +82,7 @@ static int dispatch(char **words)
 
     const struct command *command = nearest_command(*words);
     if (strcmp(*words, command->name) != 0) {
-        say("%s is not a command; the nearest is %s. See gpupool --help", *words, command->name);
+        explain_unknown(*words, command->name);
         return EXIT_USAGE;
     }
 

@@ -14,6 +14,7 @@
 #include "cli/preload.h"
 #include "cli/tensors.h"
 #include "cli/traces.h"
+#include "trace/path.h"
 #include "trace/read/array.h"
 #include "trace/summary.h"
 
@@ -124,12 +125,39 @@ static bool print_summary(const struct trace_list *traces, int status)
     if (died_unasked(status))
         say("the program was ended by signal %d (%s)", WTERMSIG(status),
             strsignal(WTERMSIG(status)));
-    if (!traces->count && status == 0)
-        say("nothing to report: no device memory was allocated, and little host memory");
     traces_visit(traces, summarise, &summary);
     if (traces->count > MOST_PROCESSES_SHOWN)
         say("%zu processes in all", traces->count);
     return died_unasked(status) || (summary.ran_out && status != 0);
+}
+
+/* Why no trace can be made where `pattern` says, or 0. The library makes any missing folders. */
+static int obstacle_to(const char *pattern)
+{
+    struct file_header header = {.pid = getpid(), .rank = -1};
+    char path[PATH_MAX];
+
+    if (!path_expand(path, pattern, "/", &header))
+        return errno;
+    for (char *slash; (slash = strrchr(path, '/')); *slash = '\0') {
+        slash[1] = '\0';
+        if (access(path, W_OK | X_OK) == 0)
+            return 0;
+        if (errno != ENOENT)
+            return errno;
+    }
+    return 0;
+}
+
+static void explain_no_trace(const char *pattern, int status, bool was_asked_for)
+{
+    int obstacle = obstacle_to(pattern);
+
+    if (obstacle)
+        say("there is no trace or summary: can't write %s: %s", pattern, strerror(obstacle));
+    else if (status == 0)
+        say("nothing to report%s: no device memory was allocated, and little host memory",
+            was_asked_for ? ", and no trace was written" : "");
 }
 
 static void point_to(const struct trace_list *traces)
@@ -169,6 +197,8 @@ static int run(const struct arguments *arguments)
         trace_list_add_written(&traces, pattern, scratch ? 0 : start);
 
         bool is_telling = print_summary(&traces, status) && traces.count;
+        if (!traces.count)
+            explain_no_trace(pattern, status, !scratch);
         if (scratch && is_telling) {
             free(scratch);
             scratch = NULL;

@@ -2,24 +2,37 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "cli/command.h"
 #include "cli/import/import.h"
 
+static bool is_process(const char *name)
+{
+    char path[64];
+
+    snprintf(path, sizeof(path), "/proc/%.32s/fd", name);
+    return access(path, F_OK) == 0;
+}
+
 bool traces_find(struct trace_list *list, char *const *names)
 {
-    bool found_all = true;
+    bool found_all = true, has_missing = false;
 
     for (; *names; names++) {
         struct problem problem = {""};
 
         if (!trace_list_add(list, *names, &problem)) {
             say("%s: %s", *names, problem.text);
+            has_missing |= access(*names, F_OK) != 0 && errno == ENOENT && !is_process(*names);
             found_all = false;
         }
     }
+    if (has_missing && !list->count)
+        say("a job leaves a trace if it is run as: gpupool run --trace FILE PROGRAM");
     return found_all;
 }
 

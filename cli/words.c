@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 
 #define WORD_AT(words, index) \
     ((size_t)(index) < COUNT_OF(words) && (words)[index] ? (words)[index] : "unknown")
@@ -146,6 +147,21 @@ char *make_printable(char *text)
         at += length;
     }
     return text;
+}
+
+struct command_line command_line(const struct file_header *header)
+{
+    struct command_line line = {""};
+    char *end = line.text;
+
+    for (const char *at = header->command; *at; at++) {
+        if (!text_is_blank(*at))
+            *end++ = *at;
+        else if (at[1] && !text_is_blank(at[1]))
+            *end++ = ' ';
+    }
+    make_printable(line.text);
+    return line;
 }
 
 char *name_of_mark(char name[MARK_NAME_SIZE])

@@ -31,6 +31,13 @@ struct phrase phrase_for_count(uint64_t count, const char *noun);
 /* Turns control characters, and bytes that aren't UTF-8, into '?'. Returns `text`. */
 char *make_printable(char *text);
 
+struct command_line {
+    char text[sizeof(((struct file_header *)0)->command)];
+};
+
+/* The process's command, printable, with one space for each run of blanks and line breaks. */
+struct command_line command_line(const struct file_header *header);
+
 /* Makes a mark's name printable, and not empty. Returns `name`. */
 char *name_of_mark(char name[MARK_NAME_SIZE]);
 

@@ -190,7 +190,6 @@ static void write_marks(const struct writer *writer)
 void export_perfetto(const struct export_job *job)
 {
     const struct file_header *header = &job->recording->layout.header;
-    char *command = make_printable(string_new("%s", header->command));
 
     /* To Perfetto, process 0 is the kernel's idle task. */
     struct writer writer = {job, job->out, .pid = header->pid > 0 ? header->pid : 1};
@@ -199,11 +198,10 @@ void export_perfetto(const struct export_job *job)
             "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n"
             "{\"ph\":\"M\",\"pid\":%d,\"name\":\"process_name\",\"args\":{\"name\":",
             writer.pid);
-    write_text(job->out, command);
+    write_text(job->out, command_line(header).text);
     fputs("}}", job->out);
     write_marks(&writer);
     for (size_t i = 0; i < job->lane_count; i++)
         write_lane(&writer, job->lanes[i]);
     fputs("\n]}\n", job->out);
-    free(command);
 }

@@ -6,7 +6,7 @@
 
 static const char *const remedies[] = {
     [FINDING_LEAK] = "Find what keeps these blocks, such as a list, a cache with no bound, or a "
-                     "tensor saved with its graph. A larger device would only fail later.",
+                     "tensor saved with its graph. With more memory it would only fail later.",
     [FINDING_SPIKE] = "Look at what the program did at that moment, such as a long input, an "
                       "evaluation or a checkpoint, and bound it or split it.",
     [FINDING_FRAGMENTATION] = "Allocate what lives long before what doesn't, and round sizes that "
@@ -19,6 +19,12 @@ static const char *const remedies[] = {
 static void add(struct advice *advice, const char *topic, const char *text)
 {
     advice->tips[advice->count++] = (struct tip){topic, text};
+}
+
+/* A lone native frame is all that GPUPOOL_STACKS=caller records. */
+static bool lacks_stack(const struct file_site *site)
+{
+    return !site || (site->type == SITE_NATIVE && !site->caller);
 }
 
 struct advice advice_for(const struct recording *recording, const struct recorded_lane *lane,
@@ -39,8 +45,10 @@ struct advice advice_for(const struct recording *recording, const struct recorde
             "There was room beyond the cap: a higher limit would have let this "
             "request through.");
     if (verdict->finding && verdict->finding != FINDING_FRAGMENTATION && !recording->is_imported &&
-        !recording_site(recording, verdict->site))
-        add(&advice, "stacks", "To learn who allocates, run again with GPUPOOL_STACKS=full.");
+        lacks_stack(recording_site(recording, verdict->site)))
+        add(&advice, "stacks",
+            "For the whole stack, with Python's file and line, run again with --stacks full "
+            "(GPUPOOL_STACKS=full).");
     if (lane->totals.stall_ns >= size_max(run_ns / 20, NS_PER_SECOND / 10))
         add(&advice, "stalls",
             "Much of the run went in waiting for the device in cudaFree. With "

@@ -197,7 +197,7 @@ static bool write_process(const char *name, struct recording *recording, void *c
 
     json_open(json, NULL, '{');
     json_text(json, "trace", name);
-    json_text(json, "command", header->command);
+    json_text(json, "command", command_line(header).text);
     json_text(json, "hostname", header->host);
     json_number(json, "pid", (uint32_t)header->pid);
     json_number_or_null(json, "rank", header->rank >= 0, (uint32_t)header->rank);

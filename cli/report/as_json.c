@@ -211,7 +211,7 @@ static void print_identity(struct json *json, const char *name, const struct fil
 {
     json_text(json, "trace", name);
     json_number(json, "format", header->version);
-    json_text(json, "command", header->command);
+    json_text(json, "command", command_line(header).text);
     json_text(json, "hostname", header->host);
     json_number(json, "pid", (uint32_t)header->pid);
     json_number_or_null(json, "rank", header->rank >= 0, (uint32_t)header->rank);

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/import/import.h"
 #include "cli/report/analysis.h"
@@ -10,6 +11,8 @@
 #include "cli/words.h"
 #include "trace/read/array.h"
 #include "trace/summary.h"
+
+#define MOST_COMMAND_BYTES 200
 
 struct choice {
     struct standings standings;
@@ -116,6 +119,16 @@ static void print_outlier(const struct choice *choice, const struct trace_list *
     free(name);
 }
 
+/* A long one is cut between characters. */
+static void print_command(const char *command)
+{
+    int length = (int)strnlen(command, MOST_COMMAND_BYTES);
+
+    while ((command[length] & 0xc0) == 0x80)
+        length--;
+    printf("%.*s%s\n", length, command, command[length] ? "..." : "");
+}
+
 static void print_heading(struct recording *recording)
 {
     static const char *const endings[] = {
@@ -126,7 +139,7 @@ static void print_heading(struct recording *recording)
     };
     struct file_header *header = &recording->layout.header;
 
-    printf("%.200s\n", make_printable(header->command));
+    print_command(command_line(header).text);
     if (header->rank >= 0)
         printf("rank %d, ", header->rank);
     if (recording->is_imported)

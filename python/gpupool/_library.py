@@ -26,6 +26,8 @@ class Status(enum.IntEnum):
 class Error(RuntimeError):
     """A call failed. Its text is the library's own account of why."""
 
+    __module__ = "gpupool"  # a traceback then shows the name to catch
+
     def __init__(self, status: Status, reason: str) -> None:
         super().__init__(status, reason)
         self.status = status

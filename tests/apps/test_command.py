@@ -223,6 +223,10 @@ def test_the_command_never_traces_itself(preloaded, build, root, tmp_path):
         ("report --json", {}, "report needs a trace"),
         ("report --json=yes t", {}, "--json takes no value"),
         ("reprot t", {}, "the nearest is report"),
+        ("--limit 1G run true", {}, "--limit is not a command; flags go after one"),
+        ("touch ran", {}, "to run it under the library: gpupool run touch"),
+        ("job.trace", {}, "job.trace is not a command. See"),
+        ("report --html .", {}, "needs a trace, and --html took . as its FILE"),
         ("", {}, "Usage: gpupool COMMAND"),
     ],
 )
@@ -230,6 +234,52 @@ def test_a_mistake_is_named_and_nothing_runs(gpupool, tmp_path, arguments, env, 
     process = gpupool(*arguments.split(), env=env, status=2)
     assert message in process.stderr
     assert (process.stdout, list(tmp_path.iterdir())) == ("", [])
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "hint"),
+    [
+        (["train.py"], 127, "a script needs its interpreter: gpupool run python train.py"),
+        (["./train.py"], 126, "a script needs its interpreter: gpupool run python ./train.py"),
+        (["job"], 127, "for the one in this folder: gpupool run ./job"),
+        (["A=1", "true"], 127, "a variable goes first: A=1 gpupool run"),
+        (["sh train.py --lr=1"], 127, "leave out the quotes"),
+        (["--trace", "sh", "train.py"], 127, "sh was taken as the trace's name"),
+    ],
+)
+def test_what_is_not_a_program_gets_a_hint(gpupool, tmp_path, words, status, hint):
+    (tmp_path / "train.py").touch(0o644)
+    (tmp_path / "job").touch(0o755)
+    assert hint in gpupool("run", *words, status=status).stderr
+
+
+def test_a_closed_folder_in_path_does_not_hide_a_misspelt_program(run, build, tmp_path):
+    (tmp_path / "closed").mkdir(0)
+    without_privilege = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
+    command = ["env", f"PATH={tmp_path}/closed", build / "gpupool", "run", "pyhton"]
+    process = run(*without_privilege, *command, status=127)
+    (tmp_path / "closed").rmdir()
+    assert process.stderr == "gpupool: can't run pyhton: it is not in PATH\n"
+
+
+def test_a_trace_that_was_not_written_is_explained(gpupool, tmp_path):
+    (tmp_path / "file").touch()
+    summary = gpupool("run", "--trace", "file/new/t", *client(3), simulator=True).stderr
+    assert summary.endswith(f"or summary: can't write {tmp_path}/file/new/t: Not a directory\n")
+    assert "nothing to report" not in summary
+
+    assert "and no trace was written" in gpupool("run", "--trace", "new/t", "true").stderr
+    assert "gpupool run --trace FILE" in gpupool("report", "new/t", status=1).stderr
+    assert "--trace" not in gpupool("report", os.getpid(), status=1).stderr
+
+
+def test_the_heading_is_the_command_on_one_line(gpupool, preloaded):
+    def heading(*words):
+        preloaded("true", *words, trace="t", env={"GPUPOOL_TRACE_HOST": "all"})
+        return gpupool("report", "t").stdout.splitlines()[0]
+
+    assert heading("if x:\r\n\ty\x1b\n") == "true if x: y?"
+    assert heading("é" * 110) == f"true {'é' * 97}..."
 
 
 def test_a_library_that_cannot_be_preloaded_is_an_error(run, build, library, tmp_path):

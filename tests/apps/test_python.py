@@ -176,7 +176,7 @@ def test_it_is_too_late_once_pytorch_has_used_cuda(run, build, checkout):
     program = "import gpupool, torch; torch.empty(1, device='cuda'); gpupool.use_in_torch()"
     env = checkout | {"LD_PRELOAD": build / "tests/libtorch_runtime.so"}
     process = run(sys.executable, "-c", program, env=env, simulator=True, status=1)
-    assert "Error: PyTorch has already used CUDA" in process.stderr
+    assert "\ngpupool.Error: PyTorch has already used CUDA" in process.stderr
 
 
 def test_the_manuals_examples_run(run, root, build, library, checkout, report):

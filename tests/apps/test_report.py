@@ -226,7 +226,8 @@ def test_long_stalls_and_unknown_callers_get_advice(job, report, root, tmp_path)
         memories = report(trace)["processes"][0]["memories"]
         return [tip["topic"] for memory in memories for tip in memory["advice"]]
 
-    assert "stacks" in topics(job("leak", STACKS="off"))
+    for stacks in "off", "caller", "full":
+        assert ("stacks" in topics(job("leak", STACKS=stacks))) == (stacks != "full")
 
     brief = (root / "tests/samples/version-1.trace").read_bytes()
     long = brief.replace(struct.pack("<2Q", 250_000, 250_000), struct.pack("<2Q", 10**9, 10**9))

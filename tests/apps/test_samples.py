@@ -162,8 +162,8 @@ def test_a_truncated_trace_gives_what_is_left(gpupool, sample, tmp_path):
 
 def test_names_from_a_trace_stay_text(gpupool, report, altered):
     trace = altered("odd", COMMAND_AT, b'\x1b[2J"\\\xff\xc2\x9b\n\xc3\xa9\0')
-    assert report(trace)["processes"][0]["command"] == '?[2J"\\????é'
-    assert gpupool("report", trace).stdout.startswith('?[2J"\\????é\n')
+    assert report(trace)["processes"][0]["command"] == '?[2J"\\??? é'
+    assert gpupool("report", trace).stdout.startswith('?[2J"\\??? é\n')
 
 
 def test_no_damage_crashes_a_command(gpupool, sample, tmp_path):

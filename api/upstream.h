@@ -22,7 +22,12 @@ gpupool_status upstream_lock(struct upstream *upstream, const struct errand *err
 void upstream_unlock(struct upstream *upstream);
 
 /* The failure of a request that the limit has no room for. */
-gpupool_status upstream_refuse(const struct upstream *upstream, size_t size);
+static inline gpupool_status upstream_refuse(const struct upstream *upstream, size_t size)
+{
+    return REFUSE(GPUPOOL_OUT_OF_MEMORY,
+                  "the pool has no room for %zu bytes: it holds %zu, and its limit is %zu", size,
+                  upstream->held, upstream->limit);
+}
 
 gpupool_status upstream_get(struct upstream *upstream, const struct errand *errand, size_t size,
                             void **chunk);

@@ -110,9 +110,19 @@ def test_statistics_and_release_follow_a_devices_blocks(python):
 
 def test_release_takes_a_streams_handle(python):
     python("""
-        free(allocate(MIB))
+        library, size = gpupool._library.load(), ctypes.c_size_t(MIB)
+        library.gpupool_torch_allocate.restype = ctypes.c_void_p
+        tensor = ctypes.c_void_p(library.gpupool_torch_allocate(size, 0, None))
+        library.gpupool_torch_free(tensor, size, 0, None)
         held = gpupool.stats().reserved
         assert gpupool.release(stream=0) == held > 0
+
+        # Only the preload can tell, without harm to a capture, that this chunk's free won't wait.
+        free(allocate(MIB))
+        held = gpupool.stats().reserved
+        assert gpupool.release(stream=0) == (held if gpupool.is_preloaded() else 0)
+        gpupool.release()
+        assert held > gpupool.stats().reserved == 0
     """)
 
 

@@ -68,7 +68,7 @@ sanitized-unit: $(BUILD)/tests/unit
 sanitized-generator: $(BUILD)/tests/generator $(BUILD)/libgpupool.so
 	TEST_SEEDS=$(SANITIZER_SEEDS) $(SANITIZED) $^ programs_
 
-sanitized-api: $(BUILD)/tests/api-linked $(LIBRARIES) sim
+sanitized-api: $(BUILD)/tests/api-linked $(API_CATCHER) $(LIBRARIES) sim
 	for part in $(SANITIZER_API_TESTS); do \
 	    $(ON_SIMULATOR) $(SANITIZED) $< $(BUILD)/libgpupool.so "$$part" || exit; \
 	done

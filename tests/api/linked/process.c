@@ -91,6 +91,9 @@ TEST(the_drivers_calls_share_the_limit_too, CAPPED, .library_only = true)
 
 TEST(the_hosts_pools_share_the_hosts_limit, "GPUPOOL_HOST_LIMIT=64M " QUIET)
 {
+    if (under_library())
+        skip_if_sanitized("the sanitizer owns malloc");
+
     gpupool_pool *shared = pool_of(GPUPOOL_HOST), *own = fixed_pool(GPUPOOL_HOST, 40 * MIB);
     void *block;
 

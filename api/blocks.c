@@ -15,11 +15,6 @@ static bool is_on_cpu(const struct errand *errand)
 }
 
 /* Work for an errand with no stream is queued on the legacy one, and waited for. */
-static CUstream queue_of(const struct errand *errand)
-{
-    return errand->stream ? errand->stream : CU_STREAM_LEGACY;
-}
-
 static gpupool_status finish(const struct errand *errand)
 {
     return errand->stream ? GPUPOOL_OK : CUDA(cuStreamSynchronize, CU_STREAM_LEGACY);
@@ -31,7 +26,8 @@ static gpupool_status zero(const struct errand *errand, const struct lease *leas
         memset(lease->address, 0, lease->size);
         return GPUPOOL_OK;
     }
-    PASS(CUDA(cuMemsetD8Async, (CUdeviceptr)lease->address, 0, lease->size, queue_of(errand)));
+    PASS(CUDA(cuMemsetD8Async, (CUdeviceptr)lease->address, 0, lease->size,
+              or_legacy(errand->stream)));
     return finish(errand);
 }
 
@@ -41,7 +37,7 @@ static gpupool_status copy(const struct errand *errand, void *to, const void *fr
         memcpy(to, from, size);
         return GPUPOOL_OK;
     }
-    PASS(CUDA(cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, size, queue_of(errand)));
+    PASS(CUDA(cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, size, or_legacy(errand->stream)));
     return finish(errand);
 }
 

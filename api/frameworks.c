@@ -36,11 +36,6 @@ void frameworks_forget(void)
     tensors = (struct tensors){0};
 }
 
-static CUstream or_legacy(CUstream stream)
-{
-    return stream ? stream : CU_STREAM_LEGACY;
-}
-
 static gpupool_status allocate(size_t size, int device, CUstream stream, void **block,
                                const void *caller)
 {

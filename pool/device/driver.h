@@ -69,6 +69,17 @@ struct driver {
 #undef DRIVER_FIELD
 };
 
+/* What stream 0 means in a plain call, and in a _ptsz one. */
+static inline CUstream or_legacy(CUstream stream)
+{
+    return stream ? stream : CU_STREAM_LEGACY;
+}
+
+static inline CUstream or_per_thread(CUstream stream)
+{
+    return stream ? stream : CU_STREAM_PER_THREAD;
+}
+
 /* Whether an error about a context says that it has ended. */
 static inline bool context_is_gone(CUresult error)
 {

@@ -101,15 +101,4 @@ CUresult hook_lack(enum hook_id id);
 #define CALL (&forward.call)
 #define CALL_NOW() forward_make(CALL)
 
-/* What stream 0 means in a plain call, and in a _ptsz one. */
-static inline CUstream or_legacy(CUstream stream)
-{
-    return stream ? stream : CU_STREAM_LEGACY;
-}
-
-static inline CUstream or_per_thread(CUstream stream)
-{
-    return stream ? stream : CU_STREAM_PER_THREAD;
-}
-
 #endif

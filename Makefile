@@ -73,6 +73,6 @@ $(BUILD)/debug/%.o: %.c
 clean:
 	$(RM) -r $(BUILD)
 
-include scripts/rules.mk scripts/install/rules.mk
+include sim/rules.mk scripts/rules.mk scripts/install/rules.mk
 include $(sort $(shell find tests -mindepth 2 -name rules.mk)) tests/rules.mk
 -include $(shell find $(BUILD) -path $(BUILD)/venv -prune -o -name '*.d' -type f -print 2>/dev/null)

@@ -8,6 +8,7 @@ set -eu
 export LAYERS='
 include
 base
+sim
 pool        base
 pool/device base pool
 pool/host   base pool

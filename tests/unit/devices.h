@@ -5,7 +5,7 @@
 #include "pool/device/devices.h"
 
 #include "base/size.h"
-#include "tests/sim/gpusim.h"
+#include "sim/gpusim.h"
 #include "tests/unit/unit.h"
 
 #define require_success(call) require((call) == CUDA_SUCCESS)

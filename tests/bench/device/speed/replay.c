@@ -12,9 +12,9 @@
 
 #include "base/clock.h"
 #include "base/compiler.h"
+#include "sim/gpusim.h"
 #include "tests/bench/device/speed/allocator.h"
 #include "tests/bench/device/speed/support.h"
-#include "tests/sim/gpusim.h"
 
 #define WARM_PASSES 4
 

@@ -8,9 +8,9 @@
 
 #include <pthread.h>
 
+#include "sim/gpusim.h"
 #include "tests/preload/gpu.h"
 #include "tests/random.h"
-#include "tests/sim/gpusim.h"
 
 #define DEVICES 2
 #define THREADS 4

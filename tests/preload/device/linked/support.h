@@ -4,9 +4,9 @@
 
 #include <pthread.h>
 
+#include "sim/gpusim.h"
 #include "tests/preload/device/plugin.h"
 #include "tests/preload/gpu.h"
-#include "tests/sim/gpusim.h"
 
 #define TWO_DEVICES "GPUSIM_DEVICES=2"
 #define OUT_OF_MEMORY_MESSAGE .says = "out of memory on device 0"

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/size.h"
+#include "sim/gpusim.h"
 #include "tests/preload/harness.h"
-#include "tests/sim/gpusim.h"
 
 #define IN(driver, name) ((__typeof__(name) *)dlsym(driver, #name))
 

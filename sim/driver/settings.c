@@ -1,0 +1,69 @@
+#include "sim/driver/settings.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <strings.h>
+
+#ifndef NEWEST_VERSION
+#define NEWEST_VERSION CUDA_VERSION
+#endif
+
+#define DEFAULT_MEMORY ((uint64_t)16 << 30)
+#define MAX_MEMORY ((uint64_t)1 << 40)
+#define BITS_PER_UNIT 10
+
+struct settings settings;
+
+/* Parses a whole number, optionally followed by K, M, G or T and then by B or iB. */
+static bool parse(const char *text, uint64_t *value)
+{
+    static const char units[] = "KMGT";
+    char *end;
+    errno = 0;
+    *value = strtoull(text, &end, 10);
+    if (errno != 0 || !isdigit((unsigned char)*text))
+        return false;
+    if (*end == '\0')
+        return true;
+
+    const char *unit = strchr(units, toupper((unsigned char)*end++));
+    if (!unit || (*end && strcasecmp(end, "B") != 0 && strcasecmp(end, "iB") != 0))
+        return false;
+    return !__builtin_mul_overflow(*value, 1ULL << (BITS_PER_UNIT * (unit - units + 1)), value);
+}
+
+/* Leaves `value` alone if the variable is unset. */
+static CUresult read_number(const char *name, uint64_t limit, uint64_t *value)
+{
+    const char *text = getenv(name);
+    if (!text || !*text || (parse(text, value) && *value <= limit))
+        return CUDA_SUCCESS;
+    fprintf(stderr, "gpusim: %s=%s: expected a whole number up to %llu (K, M, G or T may follow)\n",
+            name, text, (unsigned long long)limit);
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult settings_read(void)
+{
+    uint64_t memory = DEFAULT_MEMORY;
+    uint64_t devices = 1;
+    uint64_t seed = 0;
+    uint64_t verbose = 0;
+    uint64_t virtual_memory = 1;
+    TRY(read_number("GPUSIM_MEMORY", MAX_MEMORY, &memory));
+    TRY(read_number("GPUSIM_DEVICES", MAX_DEVICES, &devices));
+    TRY(read_number("GPUSIM_SEED", UINT64_MAX, &seed));
+    TRY(read_number("GPUSIM_VERBOSE", 1, &verbose));
+    TRY(read_number("GPUSIM_VMM", 1, &virtual_memory));
+    settings = (struct settings){memory - memory % DEVICE_PAGE, (int)devices, seed, verbose,
+                                 virtual_memory};
+    return CUDA_SUCCESS;
+}
+
+CUresult settings_driver_version(int *version)
+{
+    uint64_t claimed = NEWEST_VERSION;
+    TRY(read_number("GPUSIM_DRIVER_VERSION", NEWEST_VERSION, &claimed));
+    return ANSWER(version, (int)claimed);
+}

@@ -1,0 +1,46 @@
+# The simulated driver and runtime.
+
+SIM := $(BUILD)/sim
+SIM_OLD_VERSION := 11010
+SIM_COMPILE = $(COMPILE) -fPIC -fvisibility=hidden
+SIM_LINK = $(SIM_COMPILE) $(LDFLAGS) -shared -Wl,-soname,$(@F),-z,defs,-z,nodelete,-Bsymbolic
+sim_objects = $(patsubst sim/%.c,$(SIM)/objects/%.o,$(wildcard sim/$(1)/*.c))
+
+# To put before a command in a recipe.
+ON_SIMULATOR := LD_LIBRARY_PATH=$(abspath $(SIM))
+OVER_VMM := TEST_SETTINGS=GPUPOOL_BACKING=vmm $(ON_SIMULATOR)
+
+.PHONY: sim
+sim: $(SIM)/libcuda.so $(SIM)/old/libcuda.so $(SIM)/libcudart.so
+
+$(SIM)/objects/%.o: sim/%.c
+	@mkdir -p $(@D)
+	$(SIM_COMPILE) -c -o $@ $<
+
+$(SIM)/libcuda.so.1: $(call sim_objects,driver)
+	$(SIM_LINK) -o $@ $^
+
+$(SIM)/libcuda.so $(SIM)/old/libcuda.so: %: %.1
+	ln -sf $(<F) $@
+
+# Its symbols have the version that NVIDIA's have, so a program linked to either runs on both.
+$(SIM)/libcudart.so.13: $(call sim_objects,runtime)
+	$(SIM_LINK) -Wl,--default-symver -o $@ $^ -ldl
+
+$(SIM)/libcudart.so: %: %.13
+	ln -sf $(<F) $@
+
+# The old driver is the same code with the newer symbols hidden. Each entry point's table row is
+# named <symbol>_since_<version>.
+$(SIM)/objects/old.map: $(call sim_objects,driver)
+	nm -P $^ | awk 'BEGIN { print "{ local:" } END { print "};" } \
+	    split($$1, row, "_since_") == 2 && row[2] + 0 > $(SIM_OLD_VERSION) { print row[1] ";" }' > $@
+
+$(SIM)/objects/old_settings.o: sim/driver/settings.c
+	@mkdir -p $(@D)
+	$(SIM_COMPILE) -DNEWEST_VERSION=$(SIM_OLD_VERSION) -c -o $@ $<
+
+$(SIM)/old/libcuda.so.1: $(SIM)/objects/old.map $(SIM)/objects/old_settings.o \
+    $(filter-out %/settings.o,$(call sim_objects,driver))
+	@mkdir -p $(@D)
+	$(SIM_LINK) -Wl,--version-script=$< -o $@ $(filter %.o,$^)

@@ -1,0 +1,100 @@
+/* Allocation, pools, IPC, copies and fills. The two APIs lay their structures out alike. */
+#include "sim/runtime/runtime.h"
+
+#include <string.h>
+
+#define PITCH_ELEMENT 4
+
+_Static_assert(sizeof(struct cudaMemPoolProps) == sizeof(CUmemPoolProps), "same layout");
+_Static_assert(sizeof(struct cudaMemAccessDesc) == sizeof(CUmemAccessDesc), "same layout");
+_Static_assert(sizeof(cudaIpcMemHandle_t) == sizeof(CUipcMemHandle), "same layout");
+
+/* The driver refuses a size of 0, and the runtime answers it with NULL. */
+static CUresult allocate_nothing(void **pointer)
+{
+    if (!pointer)
+        return CUDA_ERROR_INVALID_VALUE;
+    *pointer = NULL;
+    return CUDA_SUCCESS;
+}
+
+static CUresult allocate_pitched(void **pointer, size_t *pitch, size_t width, size_t height)
+{
+    if (!pitch || (width > 0 && height > 0))
+        return legacy.cuMemAllocPitch((CUdeviceptr *)pointer, pitch, width, height, PITCH_ELEMENT);
+    *pitch = 0;
+    return allocate_nothing(pointer);
+}
+
+static CUresult open_handle(void **pointer, cudaIpcMemHandle_t handle, unsigned flags)
+{
+    CUipcMemHandle same;
+    memcpy(&same, &handle, sizeof same);
+    return legacy.cuIpcOpenMemHandle((CUdeviceptr *)pointer, same, flags);
+}
+
+/* With unified addressing, the pointers tell the direction. */
+#define IF_VALID(kind, call) \
+    ((unsigned)(kind) <= cudaMemcpyDefault ? (int)(call) : (int)cudaErrorInvalidMemcpyDirection)
+
+/* clang-format off */
+EXPORT(cudaMalloc,
+    size ? driver->cuMemAlloc((CUdeviceptr *)pointer, size) : allocate_nothing(pointer),
+    void **pointer, size_t size)
+EXPORT(cudaMallocPitch, allocate_pitched(pointer, pitch, width, height),
+    void **pointer, size_t *pitch, size_t width, size_t height)
+EXPORT(cudaMallocManaged, driver->cuMemAllocManaged((CUdeviceptr *)pointer, size, flags),
+    void **pointer, size_t size, unsigned flags)
+EXPORT(cudaFree, pointer ? driver->cuMemFree((CUdeviceptr)pointer) : CUDA_SUCCESS, void *pointer)
+EXPORT(cudaMallocHost, driver->cuMemHostAlloc(pointer, size, 0), void **pointer, size_t size)
+EXPORT(cudaHostAlloc, driver->cuMemHostAlloc(pointer, size, flags),
+    void **pointer, size_t size, unsigned flags)
+EXPORT(cudaFreeHost, driver->cuMemFreeHost(pointer), void *pointer)
+EXPORT(cudaMemGetInfo, driver->cuMemGetInfo(free_bytes, total_bytes),
+    size_t *free_bytes, size_t *total_bytes)
+
+EXPORT_BOTH(cudaMallocAsync, _ptsz, driver->cuMemAllocAsync((CUdeviceptr *)pointer, size, stream),
+    void **pointer, size_t size, cudaStream_t stream)
+EXPORT_BOTH(cudaMallocFromPoolAsync, _ptsz,
+    driver->cuMemAllocFromPoolAsync((CUdeviceptr *)pointer, size, pool, stream),
+    void **pointer, size_t size, cudaMemPool_t pool, cudaStream_t stream)
+EXPORT_BOTH(cudaFreeAsync, _ptsz, driver->cuMemFreeAsync((CUdeviceptr)pointer, stream),
+    void *pointer, cudaStream_t stream)
+EXPORT(cudaDeviceGetDefaultMemPool, driver->cuDeviceGetDefaultMemPool(pool, device),
+    cudaMemPool_t *pool, int device)
+EXPORT(cudaDeviceGetMemPool, driver->cuDeviceGetMemPool(pool, device),
+    cudaMemPool_t *pool, int device)
+EXPORT(cudaDeviceSetMemPool, driver->cuDeviceSetMemPool(device, pool),
+    int device, cudaMemPool_t pool)
+EXPORT(cudaMemPoolCreate, driver->cuMemPoolCreate(pool, (const CUmemPoolProps *)properties),
+    cudaMemPool_t *pool, const struct cudaMemPoolProps *properties)
+EXPORT(cudaMemPoolDestroy, driver->cuMemPoolDestroy(pool), cudaMemPool_t pool)
+EXPORT(cudaMemPoolTrimTo, driver->cuMemPoolTrimTo(pool, keep), cudaMemPool_t pool, size_t keep)
+EXPORT(cudaMemPoolGetAttribute,
+    driver->cuMemPoolGetAttribute(pool, (CUmemPool_attribute)attribute, value),
+    cudaMemPool_t pool, enum cudaMemPoolAttr attribute, void *value)
+EXPORT(cudaMemPoolSetAttribute,
+    driver->cuMemPoolSetAttribute(pool, (CUmemPool_attribute)attribute, value),
+    cudaMemPool_t pool, enum cudaMemPoolAttr attribute, void *value)
+EXPORT(cudaMemPoolSetAccess,
+    driver->cuMemPoolSetAccess(pool, (const CUmemAccessDesc *)changes, count),
+    cudaMemPool_t pool, const struct cudaMemAccessDesc *changes, size_t count)
+
+EXPORT(cudaIpcGetMemHandle,
+    driver->cuIpcGetMemHandle((CUipcMemHandle *)handle, (CUdeviceptr)pointer),
+    cudaIpcMemHandle_t *handle, void *pointer)
+EXPORT(cudaIpcOpenMemHandle, open_handle(pointer, handle, flags),
+    void **pointer, cudaIpcMemHandle_t handle, unsigned flags)
+EXPORT(cudaIpcCloseMemHandle, driver->cuIpcCloseMemHandle((CUdeviceptr)pointer), void *pointer)
+
+EXPORT_BOTH(cudaMemcpy, _ptds,
+    IF_VALID(kind, driver->cuMemcpy((CUdeviceptr)target, (CUdeviceptr)source, size)),
+    void *target, const void *source, size_t size, enum cudaMemcpyKind kind)
+EXPORT_BOTH(cudaMemcpyAsync, _ptsz,
+    IF_VALID(kind, driver->cuMemcpyAsync((CUdeviceptr)target, (CUdeviceptr)source, size, stream)),
+    void *target, const void *source, size_t size, enum cudaMemcpyKind kind, cudaStream_t stream)
+EXPORT_BOTH(cudaMemset, _ptds, driver->cuMemsetD8((CUdeviceptr)target, (unsigned char)value, size),
+    void *target, int value, size_t size)
+EXPORT_BOTH(cudaMemsetAsync, _ptsz,
+    driver->cuMemsetD8Async((CUdeviceptr)target, (unsigned char)value, size, stream),
+    void *target, int value, size_t size, cudaStream_t stream)

@@ -1,4 +1,4 @@
-# The simulated driver and runtime.
+# The simulated driver and runtime, the stand-ins, and the command that runs a program on them.
 
 SIM := $(BUILD)/sim
 SIM_OLD_VERSION := 11010
@@ -11,7 +11,7 @@ ON_SIMULATOR := LD_LIBRARY_PATH=$(abspath $(SIM))
 OVER_VMM := TEST_SETTINGS=GPUPOOL_BACKING=vmm $(ON_SIMULATOR)
 
 .PHONY: sim
-sim: $(SIM)/libcuda.so $(SIM)/old/libcuda.so $(SIM)/libcudart.so
+sim: $(SIM)/libcuda.so $(SIM)/old/libcuda.so $(SIM)/libcudart.so $(SIM)/run
 
 $(SIM)/objects/%.o: sim/%.c
 	@mkdir -p $(@D)
@@ -29,6 +29,23 @@ $(SIM)/libcudart.so.13: $(call sim_objects,runtime)
 
 $(SIM)/libcudart.so: %: %.13
 	ln -sf $(<F) $@
+
+# With no symbol versions, it overrides any version of NVIDIA's libraries where it has a function.
+$(SIM)/libcudart-standins.so: $(call sim_objects,runtime) $(call sim_objects,standins)
+	$(SIM_LINK) -o $@ $^ -ldl
+
+$(SIM)/libnvidia-ml.so.1: $(call sim_objects,nvml) $(SIM)/objects/driver/settings.o \
+    $(SIM)/libcuda.so.1
+	$(SIM_LINK) -o $@ $^
+
+# What a driver's package installs. Unlike $(SIM), this folder hides no runtime from a program.
+SIM_DRIVER := $(addprefix $(SIM)/driver/,libcuda.so libcuda.so.1 libnvidia-ml.so.1)
+$(SIM_DRIVER): $(SIM)/driver/%: | $(SIM)/%
+	@mkdir -p $(@D)
+	ln -sf ../$* $@
+
+$(SIM)/run: $(SIM)/objects/run.o | $(SIM)/libcudart-standins.so $(SIM_DRIVER)
+	$(COMPILE) $(LDFLAGS) -o $@ $<
 
 # The old driver is the same code with the newer symbols hidden. Each entry point's table row is
 # named <symbol>_since_<version>.

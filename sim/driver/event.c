@@ -7,16 +7,24 @@
 #include "sim/gpusim.h"
 
 #include <time.h>
+#include <unistd.h>
 
 #define ALL_FLAGS (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS)
+#define IPC_MAGIC UINT64_C(0x6d69737570672e32)
 
 struct event {
     struct object object;
     unsigned flags;
     bool recorded;
+    bool shared; /* Another process may have it too. */
     struct marker marker;
     struct capture_point captured; /* All zero unless it was last recorded in a capture. */
     int64_t time;                  /* Of the call that recorded it, in nanoseconds. */
+};
+
+struct ticket {
+    uint64_t magic;
+    int64_t process;
 };
 
 static struct object_table events = {.object_size = sizeof(struct event)};
@@ -101,6 +109,8 @@ static CUresult record(CUevent handle, CUstream stream_handle, unsigned flags)
     mark(event, stream->timeline);
     if (stream->capture)
         event->captured = capture_mark(stream);
+    else if (event->shared)
+        marker_wait(event->marker);
     return CUDA_SUCCESS;
 }
 
@@ -191,6 +201,33 @@ static CUresult get_elapsed(float *milliseconds, CUevent start, CUevent end)
                   (float)(end_time - start_time) / (float)NANOSECONDS_PER_MILLISECOND);
 }
 
+/* Another process can't make this one's work run. So the work before a shared event runs when the
+ * event is exported or recorded, and the other process always finds the event complete. */
+static CUresult export(CUipcEventHandle *handle, CUevent event_handle)
+{
+    struct event *event;
+    TRY(find_uncaptured(event_handle, &event));
+    TRY(require(handle && event->flags & CU_EVENT_INTERPROCESS));
+    struct ticket ticket = {IPC_MAGIC, getpid()};
+    *handle = (CUipcEventHandle){0};
+    memcpy(handle, &ticket, sizeof ticket);
+    event->shared = true;
+    marker_wait(event->marker);
+    return CUDA_SUCCESS;
+}
+
+static CUresult import(CUevent *event_handle, const CUipcEventHandle *handle)
+{
+    struct ticket ticket;
+    memcpy(&ticket, handle, sizeof ticket);
+    TRY(require(ticket.magic == IPC_MAGIC));
+    if (ticket.process == getpid())
+        return CUDA_ERROR_INVALID_CONTEXT;
+    TRY(create(event_handle, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING));
+    ((struct event *)*event_handle)->shared = true;
+    return CUDA_SUCCESS;
+}
+
 /* clang-format off */
 EXPORT(cuEventCreate, , 2000, create(handle, flags), CUevent *handle, unsigned flags)
 EXPORT_V2(cuEventDestroy, 2000, 4000, destroy(handle), CUevent handle)
@@ -210,3 +247,6 @@ EXPORT(cuEventQuery, , 2000, query(handle), CUevent handle)
 EXPORT(cuEventSynchronize, , 2000, synchronize(handle), CUevent handle)
 EXPORT_V2(cuEventElapsedTime, 2000, 12080, get_elapsed(milliseconds, start, end),
     float *milliseconds, CUevent start, CUevent end)
+EXPORT(cuIpcGetEventHandle, , 4010, export(handle, event), CUipcEventHandle *handle, CUevent event)
+EXPORT(cuIpcOpenEventHandle, , 4010, import(event, &handle),
+    CUevent *event, CUipcEventHandle handle)

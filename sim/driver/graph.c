@@ -99,6 +99,7 @@ static CUresult get_node_type(CUgraphNode handle, CUgraphNodeType *type)
         [WORK_COPY] = CU_GRAPH_NODE_TYPE_MEMCPY,
         [WORK_FILL] = CU_GRAPH_NODE_TYPE_MEMSET,
         [WORK_HOST] = CU_GRAPH_NODE_TYPE_HOST,
+        [WORK_KERNEL] = CU_GRAPH_NODE_TYPE_KERNEL,
         [WORK_ALLOCATE] = CU_GRAPH_NODE_TYPE_MEM_ALLOC,
         [WORK_FREE] = CU_GRAPH_NODE_TYPE_MEM_FREE,
     };

@@ -1,7 +1,10 @@
-/* Modules and libraries. Any image loads, takes one page of the device, and has no symbols.
+/* Modules and libraries. Any image loads, takes one page of the device, and has no variables.
+ * A module has a function of every name, and the handle of each is the module's own.
  *
  * A library belongs to no context. It is loaded at once into the current one, if there is one, and
  * into any other when that asks for its module. */
+#include "sim/driver/module.h"
+
 #include "sim/driver/consumer.h"
 #include "sim/driver/context.h"
 #include "sim/driver/entry.h"
@@ -50,6 +53,18 @@ static CUresult unload_module(CUmodule handle)
 static CUresult find_symbol(const struct object_table *table, const void *handle)
 {
     return object_find(table, handle) ? CUDA_ERROR_NOT_FOUND : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult function_check(CUfunction function)
+{
+    return object_find(&modules.table, function) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+static CUresult get_function(CUfunction *function, CUmodule module, const char *name)
+{
+    TRY(function_check((CUfunction)module));
+    TRY(require(name != NULL));
+    return ANSWER(function, (CUfunction)module);
 }
 
 static CUresult get_module(CUmodule *handle, CUlibrary library)
@@ -103,8 +118,8 @@ EXPORT(cuModuleLoadDataEx, , 2010, load_module(handle, require(image)),
 EXPORT(cuModuleLoadFatBinary, , 2000, load_module(handle, require(image)),
     CUmodule *handle, const void *image)
 EXPORT(cuModuleUnload, , 2000, unload_module(handle), CUmodule handle)
-EXPORT(cuModuleGetFunction, , 2000, find_symbol(&modules.table, handle),
-    UNUSED CUfunction *function, CUmodule handle, UNUSED const char *name)
+EXPORT(cuModuleGetFunction, , 2000, get_function(function, handle, name),
+    CUfunction *function, CUmodule handle, const char *name)
 EXPORT(cuModuleGetGlobal, _v2, 3020, find_symbol(&modules.table, handle),
     UNUSED CUdeviceptr *address, UNUSED size_t *size, CUmodule handle, UNUSED const char *name)
 EXPORT(cuLibraryLoadData, , 12000, load_library(handle, require(image)),

@@ -44,6 +44,18 @@ static CUresult read_number(const char *name, uint64_t limit, uint64_t *value)
     return CUDA_ERROR_INVALID_VALUE;
 }
 
+static CUresult read_switch(const char *name, bool *value)
+{
+    const char *text = getenv(name);
+    if (!text || !*text)
+        return CUDA_SUCCESS;
+    *value = strcmp(text, "on") == 0;
+    if (*value || strcmp(text, "off") == 0)
+        return CUDA_SUCCESS;
+    fprintf(stderr, "gpusim: %s=%s: expected on or off\n", name, text);
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult settings_read(void)
 {
     uint64_t memory = DEFAULT_MEMORY;
@@ -51,13 +63,19 @@ CUresult settings_read(void)
     uint64_t seed = 0;
     uint64_t verbose = 0;
     uint64_t virtual_memory = 1;
+    bool data = true;
     TRY(read_number("GPUSIM_MEMORY", MAX_MEMORY, &memory));
     TRY(read_number("GPUSIM_DEVICES", MAX_DEVICES, &devices));
     TRY(read_number("GPUSIM_SEED", UINT64_MAX, &seed));
     TRY(read_number("GPUSIM_VERBOSE", 1, &verbose));
     TRY(read_number("GPUSIM_VMM", 1, &virtual_memory));
-    settings = (struct settings){memory - memory % DEVICE_PAGE, (int)devices, seed, verbose,
-                                 virtual_memory};
+    TRY(read_switch("GPUSIM_DATA", &data));
+    settings = (struct settings){.memory = memory - memory % DEVICE_PAGE,
+                                 .devices = (int)devices,
+                                 .seed = seed,
+                                 .verbose = verbose,
+                                 .virtual_memory = virtual_memory,
+                                 .data = data};
     return CUDA_SUCCESS;
 }
 

@@ -10,6 +10,7 @@ struct settings {
     uint64_t seed;
     bool verbose;
     bool virtual_memory;
+    bool data; /* Whether device memory holds what is copied to it. */
 };
 
 /* All zero until settings_read. */

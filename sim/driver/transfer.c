@@ -72,7 +72,7 @@ static CUresult submit_copy(struct work *work, unsigned flags, CUstream handle)
         return capture_invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 
     bool waits = !stream->capture && copy_must_wait(work, flags);
-    if (!waits && !stream->capture && !work->source.allocation)
+    if (!waits && !stream->capture && !work->source.allocation && operand_holds_data(&work->target))
         stage(work);
     stream_submit(stream, work);
     return waits ? stream_finish(stream) : CUDA_SUCCESS;

@@ -1,5 +1,5 @@
-/* Calls that programs need to find, and that the simulator refuses: kernels, graphics, editing
- * graphs, and sharing other than legacy memory handles. They read no arguments, so declare none. */
+/* Calls that programs need to find, and that the simulator refuses: linking, graphics, editing
+ * graphs, and sharing other than by legacy handles. They read no arguments, so declare none. */
 #include "sim/driver/entry.h"
 
 /* The assembler name keeps a definition from clashing with the prototype in cuda.h. */
@@ -15,7 +15,6 @@
 #define REFUSE(base, suffix, version) REFUSE_AS(base, base##suffix, version)
 
 /* clang-format off */
-REFUSE(cuLaunchKernel, , 4000)
 REFUSE(cuLinkCreate, , 5050)
 REFUSE(cuLinkAddData, , 5050)
 REFUSE(cuLinkComplete, , 5050)
@@ -31,8 +30,6 @@ REFUSE(cuGraphicsMapResources, , 3000)
 REFUSE(cuGraphicsUnmapResources, , 3000)
 REFUSE(cuGraphicsSubResourceGetMappedArray, , 3000)
 REFUSE(cuGraphicsResourceGetMappedPointer, _v2, 3020)
-REFUSE(cuIpcGetEventHandle, , 4010)
-REFUSE(cuIpcOpenEventHandle, , 4010)
 REFUSE(cuMemExportToShareableHandle, , 10020)
 REFUSE(cuMemImportFromShareableHandle, , 10020)
 REFUSE(cuMemPoolImportFromShareableHandle, , 11020)

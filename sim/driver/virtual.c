@@ -103,7 +103,10 @@ static CUresult check_properties(const CUmemAllocationProp *properties)
     CUmemLocationType place = properties->location.type;
     if (place != CU_MEM_LOCATION_TYPE_HOST && place != CU_MEM_LOCATION_TYPE_HOST_NUMA)
         TRY(device_check_location(&properties->location));
-    return properties->requestedHandleTypes ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
+    /* PyTorch asks for memory that it could export, whether or not it ever will. */
+    return properties->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+               ? CUDA_ERROR_NOT_SUPPORTED
+               : CUDA_SUCCESS;
 }
 
 static CUresult get_granularity(size_t *granularity, const CUmemAllocationProp *properties,

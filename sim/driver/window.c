@@ -2,6 +2,7 @@
 
 #include "sim/driver/device.h"
 #include "sim/driver/holes.h"
+#include "sim/driver/settings.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -130,7 +131,7 @@ CUdeviceptr window_allocate(int device, size_t size)
     CUdeviceptr address = size <= LARGEST_SMALL_BLOCK
                               ? allocate_small(device, round_up(size, DEVICE_ALIGNMENT))
                               : open_pages(device, round_up(size, DEVICE_PAGE));
-    if (address) {
+    if (address && settings.data) {
         size_t edge = size < POISONED_BYTES ? size : POISONED_BYTES;
         memset(as_pointer(address), POISON, edge);
         memset(as_pointer(address + size - edge), POISON, edge);

@@ -21,8 +21,8 @@ CUresult window_open(void);
 bool window_contains(CUdeviceptr address);
 struct backing window_backing(CUdeviceptr address);
 
-/* Usable memory, not zero at either end, charged to `device` in pages; 0 if there is none.
- * Blocks of up to half a page share pages. */
+/* Usable memory, charged to `device` in pages; 0 if there is none. Blocks of up to half a page
+ * share pages. Neither end is zero, unless GPUSIM_DATA is off. */
 CUdeviceptr window_allocate(int device, size_t size);
 void window_free(int device, CUdeviceptr address, size_t size);
 

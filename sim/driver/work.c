@@ -1,5 +1,7 @@
 #include "sim/driver/work.h"
 
+#include "sim/driver/settings.h"
+
 struct work *work_clone(const struct work *work)
 {
     struct work *clone = new_record(sizeof *clone);
@@ -26,6 +28,13 @@ size_t work_extent(const struct work *work, const struct operand *operand)
         __builtin_add_overflow(extent, work->width, &extent))
         return SIZE_MAX;
     return extent;
+}
+
+bool operand_holds_data(const struct operand *operand)
+{
+    const struct allocation *allocation = operand->allocation;
+    return settings.data || !allocation || allocation_is_on_host(allocation) ||
+           allocation->kind == ALLOCATION_MANAGED;
 }
 
 static bool is_gone(const struct work *work, const struct operand *operand)
@@ -77,9 +86,13 @@ static CUresult touch_memory(const struct work *work)
             return CUDA_ERROR_ILLEGAL_ADDRESS;
         }
     }
+    if (work->kind != WORK_WRITE_VALUE && !operand_holds_data(&work->target))
+        return CUDA_SUCCESS;
     for (size_t row = 0; row < work->height; row++) {
         char *target = row_of(&work->target, row);
-        if (work->kind == WORK_COPY)
+        if (work->kind == WORK_COPY && !operand_holds_data(&work->source))
+            memset(target, 0, work->width);
+        else if (work->kind == WORK_COPY)
             memmove(target, row_of(&work->source, row), work->width);
         else if (work->kind == WORK_FILL)
             fill_row(target, work);

@@ -19,6 +19,7 @@ enum work_kind {
     WORK_COPY,        /* Rows from `source` to `target`. */
     WORK_FILL,        /* Rows of `target` with the low `element_size` bytes of `value`. */
     WORK_HOST,        /* Calls `host`. */
+    WORK_KERNEL,      /* Does nothing. */
     WORK_ALLOCATE,    /* Brings a graph's allocation, `target`, to life. */
     WORK_FREE,        /* Releases `target`. */
 };
@@ -59,6 +60,10 @@ void work_destroy(struct work *work);
 
 /* The bytes from the start of an operand's first row to the end of its last. */
 size_t work_extent(const struct work *work, const struct operand *operand);
+
+/* Whether copies and fills write to the operand. Under GPUSIM_DATA=off, device memory is not
+ * written and reads as zeros. */
+bool operand_holds_data(const struct operand *operand);
 
 /* Whether a WORK_WAIT_VALUE has to keep waiting. */
 bool work_is_stalled(const struct work *work);

@@ -128,3 +128,5 @@ EXPORT_WITHOUT_CONTEXT(cudaDeviceCanAccessPeer, driver->cuDeviceCanAccessPeer(ca
 EXPORT(cudaDeviceSynchronize, synchronize(), void)
 EXPORT(cudaDeviceEnablePeerAccess, enable_peer(device, flags), int device, unsigned flags)
 EXPORT(cudaDeviceDisablePeerAccess, disable_peer(device), int device)
+EXPORT_WITHOUT_CONTEXT(cudaDeviceGetPCIBusId, driver->cuDeviceGetPCIBusId(text, size, device),
+    char *text, int size, int device)

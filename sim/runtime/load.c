@@ -63,6 +63,15 @@ cudaError_t runtime_initialize(void)
     return initialized;
 }
 
+/* The flags and the results of a query have the same values in both APIs. */
+/* clang-format off */
+EXPORT_WITH(runtime_load, legacy, cudaGetDriverEntryPointByVersion,
+    driver->cuGetProcAddress(name, function, (int)version, flags,
+                             (CUdriverProcAddressQueryResult *)status),
+    const char *name, void **function, unsigned version, unsigned long long flags,
+    enum cudaDriverEntryPointQueryResult *status)
+/* clang-format on */
+
 /* With no driver the version is 0, which is not an error. */
 EXPORTED cudaError_t cudaDriverGetVersion(int *version)
 {

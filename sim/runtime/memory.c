@@ -33,6 +33,25 @@ static CUresult open_handle(void **pointer, cudaIpcMemHandle_t handle, unsigned 
     return legacy.cuIpcOpenMemHandle((CUdeviceptr *)pointer, same, flags);
 }
 
+/* CUDA 13 made the structure longer, so only the members that CUDA 12 also has are written. */
+static CUresult describe(struct cudaPointerAttributes *answer, const void *pointer)
+{
+    if (!answer)
+        return CUDA_ERROR_INVALID_VALUE;
+    unsigned type = 0;
+    unsigned is_managed = 0;
+    CUpointer_attribute questions[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+        CU_POINTER_ATTRIBUTE_HOST_POINTER};
+    void *answers[] = {&type, &is_managed, &answer->device, &answer->devicePointer,
+                       &answer->hostPointer};
+    CUresult result = legacy.cuPointerGetAttributes(sizeof questions / sizeof *questions, questions,
+                                                    answers, (CUdeviceptr)pointer);
+    answer->type = is_managed ? cudaMemoryTypeManaged : (enum cudaMemoryType)type;
+    return result;
+}
+
 /* With unified addressing, the pointers tell the direction. */
 #define IF_VALID(kind, call) \
     ((unsigned)(kind) <= cudaMemcpyDefault ? (int)(call) : (int)cudaErrorInvalidMemcpyDirection)
@@ -50,6 +69,14 @@ EXPORT(cudaMallocHost, driver->cuMemHostAlloc(pointer, size, 0), void **pointer,
 EXPORT(cudaHostAlloc, driver->cuMemHostAlloc(pointer, size, flags),
     void **pointer, size_t size, unsigned flags)
 EXPORT(cudaFreeHost, driver->cuMemFreeHost(pointer), void *pointer)
+EXPORT(cudaHostRegister, driver->cuMemHostRegister(pointer, size, flags),
+    void *pointer, size_t size, unsigned flags)
+EXPORT(cudaHostUnregister, driver->cuMemHostUnregister(pointer), void *pointer)
+EXPORT(cudaHostGetDevicePointer,
+    driver->cuMemHostGetDevicePointer((CUdeviceptr *)on_device, pointer, flags),
+    void **on_device, void *pointer, unsigned flags)
+EXPORT_WITHOUT_CONTEXT(cudaPointerGetAttributes, describe(attributes, pointer),
+    struct cudaPointerAttributes *attributes, const void *pointer)
 EXPORT(cudaMemGetInfo, driver->cuMemGetInfo(free_bytes, total_bytes),
     size_t *free_bytes, size_t *total_bytes)
 
@@ -93,6 +120,10 @@ EXPORT_BOTH(cudaMemcpy, _ptds,
 EXPORT_BOTH(cudaMemcpyAsync, _ptsz,
     IF_VALID(kind, driver->cuMemcpyAsync((CUdeviceptr)target, (CUdeviceptr)source, size, stream)),
     void *target, const void *source, size_t size, enum cudaMemcpyKind kind, cudaStream_t stream)
+EXPORT_BOTH(cudaMemcpyPeerAsync, _ptsz,
+    driver->cuMemcpyAsync((CUdeviceptr)target, (CUdeviceptr)source, size, stream),
+    void *target, UNUSED int to, const void *source, UNUSED int from, size_t size,
+    cudaStream_t stream)
 EXPORT_BOTH(cudaMemset, _ptds, driver->cuMemsetD8((CUdeviceptr)target, (unsigned char)value, size),
     void *target, int value, size_t size)
 EXPORT_BOTH(cudaMemsetAsync, _ptsz,

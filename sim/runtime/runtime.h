@@ -35,7 +35,15 @@
     X(cuEventSynchronize, 2000) X(cuEventElapsedTime, 12080)                                       \
     X(cuStreamBeginCapture, 10010) X(cuStreamEndCapture, 10000) X(cuStreamIsCapturing, 10000)      \
     X(cuGraphInstantiateWithFlags, 11040) X(cuGraphLaunch, 10000) X(cuGraphDestroy, 10000)         \
-    X(cuGraphExecDestroy, 10000)
+    X(cuGraphExecDestroy, 10000) X(cuGraphGetNodes, 10000) X(cuGraphUpload, 11010)                 \
+    X(cuDeviceGetGraphMemAttribute, 11040) X(cuDeviceSetGraphMemAttribute, 11040)                  \
+    X(cuDeviceGraphMemTrim, 11040) X(cuStreamGetCaptureInfo, 12030)                                \
+    X(cuThreadExchangeStreamCaptureMode, 10010) X(cuEventRecordWithFlags, 11010)                   \
+    X(cuStreamGetPriority, 5050) X(cuStreamGetFlags, 5050) X(cuCtxGetStreamPriorityRange, 5050)    \
+    X(cuStreamAddCallback, 5000) X(cuIpcGetEventHandle, 4010) X(cuIpcOpenEventHandle, 4010)        \
+    X(cuDeviceGetName, 2000) X(cuDeviceGetUuid, 11040) X(cuDeviceTotalMem, 3020)                   \
+    X(cuDeviceGetPCIBusId, 4010) X(cuPointerGetAttributes, 7000) X(cuMemHostRegister, 6050)        \
+    X(cuMemHostUnregister, 4000) X(cuMemHostGetDevicePointer, 3020) X(cuGetProcAddress, 12000)
 /* clang-format on */
 
 struct driver {
@@ -58,12 +66,15 @@ cudaError_t runtime_leave(int result);
 
 #define EXPORTED __attribute__((visibility("default")))
 
+/* Marks a parameter that the simulator ignores. */
+#define UNUSED __attribute__((unused))
+
 /* Defines an entry point that evaluates `call`, with `driver` in scope, if `prepare` succeeds. */
 #define EXPORT_WITH(prepare, table, name, call, ...)                               \
     EXPORTED cudaError_t name(__VA_ARGS__);                                        \
     cudaError_t name(__VA_ARGS__)                                                  \
     {                                                                              \
-        __attribute__((unused)) const struct driver *driver = &(table);            \
+        UNUSED const struct driver *driver = &(table);                             \
         cudaError_t refusal = prepare();                                           \
         return runtime_leave(refusal != cudaSuccess ? (int)refusal : (int)(call)); \
     }

@@ -48,6 +48,8 @@ const struct option_entry option_table[] = {
      "Smallest host block recorded while tracing to a file"},
     {"GPUPOOL_TRACE_OOM", "on", &option_switch, FIELD(trace_oom),
      "Whether a device out-of-memory saves a trace that has no file to the temporary directory"},
+    {"GPUPOOL_TRACE_TENSORS", "on", &option_switch, FIELD(trace_tensors),
+     "Whether the tensors inside PyTorch's cache are recorded"},
     {"GPUPOOL_STACKS", "auto", &option_stacks, FIELD(stacks),
      "What the trace records of who allocated each block"},
     {"GPUPOOL_LOG", "warn", &option_log_level, FIELD(log), "What is written to standard error"},

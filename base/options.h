@@ -62,7 +62,7 @@ struct options {
     char bypass[PATH_MAX]; /* comma-separated */
     char trace[PATH_MAX];  /* empty when unset */
     size_t trace_size, trace_host;
-    unsigned trace_oom; /* 0 or 1 */
+    unsigned trace_oom, trace_tensors; /* 0 or 1 */
     enum stacks stacks;
     enum log_level log;
 };

@@ -5,19 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "cli/symbols.h"
 #include "cli/words.h"
+#include "trace/blame.h"
 #include "trace/read/array.h"
-
-/* How well a frame answers "which of my lines was it?". */
-enum merit {
-    MERIT_RUNTIME,
-    MERIT_STANDARD_PYTHON,
-    MERIT_INSTALLED_PYTHON,
-    MERIT_OWN_NATIVE,
-    MERIT_OWN_PYTHON,
-};
 
 /* What has been worked out about a site, each part on first use. */
 struct site_facts {
@@ -134,21 +125,8 @@ const struct frame *callers_frame(struct callers *callers, uint32_t site)
 static enum merit merit_of(const struct recording *recording, uint32_t site)
 {
     const struct file_site *record = recording_site(recording, site);
-    const char *path = recording_text(recording, record->file), *file = basename(path);
-    bool is_installed = strstr(path, "/site-packages/") || strstr(path, "/dist-packages/");
 
-    if (record->type == SITE_PYTHON && is_installed)
-        return MERIT_INSTALLED_PYTHON;
-    if (record->type == SITE_PYTHON)
-        return strstr(path, "/lib/python3") || strstr(path, "/lib64/python3") ||
-                       text_starts_with(path, "<frozen ")
-                   ? MERIT_STANDARD_PYTHON
-                   : MERIT_OWN_PYTHON;
-    return !*path || is_installed || strstr(path, "/lib/") || strstr(path, "/lib64/") ||
-                   text_starts_with(file, "python") || text_starts_with(file, "libpython") ||
-                   text_starts_with(file, "libcuda")
-               ? MERIT_RUNTIME
-               : MERIT_OWN_NATIVE;
+    return blame_merit(record->type, recording_text(recording, record->file));
 }
 
 /* Stacks share their outer frames, so each site's answer is kept for those inside it. */

@@ -13,7 +13,7 @@
 
 #define TRACE_MAGIC "\x89GPUPOOL"
 #define TRACE_MAGIC_SIZE 8
-#define TRACE_VERSION 1
+#define TRACE_VERSION 2
 #define TRACE_MEMFD_NAME "gpupool-trace"
 
 /* A time is a count of ticks since the trace began. In a lane, no two events share one, and none
@@ -72,7 +72,10 @@ enum event_type {
     EVENT_RELEASE,
     EVENT_STALL, /* its size is in nanoseconds */
     EVENT_FAIL,
-    EVENT_MARK, /* its site holds the name */
+    EVENT_MARK,         /* its site holds the name */
+    EVENT_RETRY,        /* a refusal that a framework answers by emptying its cache */
+    EVENT_FREE_REQUEST, /* a tensor's free, which completes when other streams are done with it */
+    EVENT_TYPES,
 };
 
 #define ORIGIN_KIND_BITS 5
@@ -124,7 +127,8 @@ struct file_stream {
     uint32_t kind;
     uint64_t allocations, allocated_bytes, frees;
     uint64_t live_bytes, peak_live_bytes; /* of blocks allocated on it, wherever they are freed */
-    uint64_t unused[5];
+    uint64_t pool[2]; /* a framework's private pool, in which a stream has a record of its own */
+    uint64_t unused[3];
 };
 
 /* A block or a chunk that is live, or was at the lane's peak. Others linger until reused. */
@@ -132,7 +136,9 @@ struct file_block {
     uint64_t address, size;
     uint64_t born, died; /* live while born > died */
     uint32_t site, stream;
-    uint8_t origin, is_chunk;
+    uint8_t origin;
+    uint8_t is_chunk : 1;
+    uint8_t is_pending : 1; /* its free has been requested; this says nothing once it is dead */
     uint16_t thread;
     uint32_t link; /* the writer's own */
 };
@@ -186,7 +192,14 @@ struct file_lane {
     uint64_t failures;   /* its lowest bit picks the latest of `failure` */
     uint64_t span_shift; /* a span is 2^span_shift ticks; its lowest bit picks the `timeline` */
     uint64_t most_since_mark; /* the most live after any allocation since the latest mark */
-    uint64_t unused[12];
+    uint64_t retries;
+
+    /* For tensors: the bytes whose free is pending, which are still live; and the device's reserved
+     * bytes that are not the cache's segments. */
+    uint64_t pending_bytes, pending_at_peak;
+    uint64_t outside_at_peak, outside_at_failure;
+    uint64_t is_rounded; /* the framework gave rounded sizes, and no streams or segments */
+    uint64_t unused[6];
     struct file_failure failure[2];
     struct file_span timeline[2][TIMELINE_SPANS];
 };
@@ -195,6 +208,7 @@ enum site_type {
     SITE_NATIVE = 1, /* an object's path, its build ID in hex, and a return address within it */
     SITE_PYTHON,     /* a file, a function and a line */
     SITE_NAME,       /* only a name */
+    SITE_NODE,       /* the name of an autograd node; its caller is the call of `backward` */
 };
 
 /* One frame of a stack. Site 0 and text 0 mean unknown. */

@@ -10,8 +10,9 @@ struct lane_name lane_name(uint32_t lane)
 {
     struct lane_name name;
 
-    if (lane < TRACE_DEVICES)
-        snprintf(name.text, sizeof(name.text), "device %" PRIu32, lane);
+    if (lane_is_on_device(lane))
+        snprintf(name.text, sizeof(name.text), "%sdevice %" PRIu32,
+                 lane_is_tensors(lane) ? "tensors on " : "", lane_device(lane));
     else
         snprintf(name.text, sizeof(name.text), "%s", lane == TRACE_HOST_LANE ? "host" : "pinned");
     return name;
@@ -30,7 +31,7 @@ struct summary_line summary_line(uint32_t lane, const struct file_lane *totals)
     struct summary_line line = {""};
     uint64_t allocations = lane_allocations(totals);
 
-    if (!allocations && !totals->failures) {
+    if (!allocations && !totals->failures && !totals->retries) {
         if (totals->peak_reserved_bytes)
             snprintf(line.text, sizeof(line.text), "%s: peak %s reserved", lane_name(lane).text,
                      size_format(totals->peak_reserved_bytes).text);
@@ -44,7 +45,9 @@ struct summary_line summary_line(uint32_t lane, const struct file_lane *totals)
              allocations, allocations == 1 ? "" : "s");
     add_count(&line, totals->allocations[TRACE_DIRECT], "direct");
     add_count(&line, totals->allocations[TRACE_FORWARDED], "forwarded");
-    add_count(&line, totals->chunks_got, totals->chunks_got == 1 ? "chunk" : "chunks");
+    if (!lane_is_tensors(lane))
+        add_count(&line, totals->chunks_got, totals->chunks_got == 1 ? "chunk" : "chunks");
+    add_count(&line, totals->retries, "retried after PyTorch emptied its cache");
     add_count(&line, totals->failures, "refused as out of memory");
     return line;
 }

@@ -5,10 +5,10 @@
 #include "trace/format.h"
 
 struct lane_name {
-    char text[24];
+    char text[32];
 };
 
-/* "device 0", "pinned" or "host". */
+/* "device 0", "tensors on device 0", "pinned" or "host". */
 struct lane_name lane_name(uint32_t lane);
 
 static inline uint64_t lane_allocations(const struct file_lane *totals)

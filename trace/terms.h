@@ -2,13 +2,38 @@
 #ifndef TRACE_TERMS_H
 #define TRACE_TERMS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #define TRACE_DEVICES 64
 #define TRACE_PINNED_LANE TRACE_DEVICES
 #define TRACE_HOST_LANE (TRACE_PINNED_LANE + 1) /* only the host functions write to it */
-#define TRACE_LANES (TRACE_HOST_LANE + 1)
+#define TRACE_FIRST_TENSOR_LANE (TRACE_HOST_LANE + 1)
+#define TRACE_LANES (TRACE_FIRST_TENSOR_LANE + TRACE_DEVICES)
+
+/* Beside the driver's blocks, a device has a lane for the tensors inside a framework's cache. The
+ * chunks of that lane are the cache's segments. */
+static inline uint32_t tensor_lane(uint32_t device)
+{
+    return TRACE_FIRST_TENSOR_LANE + device;
+}
+
+static inline bool lane_is_tensors(uint32_t lane)
+{
+    return lane >= TRACE_FIRST_TENSOR_LANE && lane < TRACE_LANES;
+}
+
+static inline bool lane_is_on_device(uint32_t lane)
+{
+    return lane < TRACE_DEVICES || lane_is_tensors(lane);
+}
+
+/* For a lane that is on a device. It is also the lane of that device's blocks from the driver. */
+static inline uint32_t lane_device(uint32_t lane)
+{
+    return lane_is_tensors(lane) ? lane - TRACE_FIRST_TENSOR_LANE : lane;
+}
 
 /* The call that a block came from. The values are part of the file format. */
 enum trace_kind {
@@ -22,6 +47,7 @@ enum trace_kind {
     TRACE_KIND_VIRTUAL, /* cuMemCreate; its address is the handle */
     TRACE_KIND_PINNED,
     TRACE_KIND_HOST,
+    TRACE_KIND_TENSOR, /* from a framework's cache */
 };
 
 /* Who served a block. All but a pooled block count as reserved memory themselves while live. */

@@ -215,7 +215,7 @@ bool events_next(struct events *events, struct event *event)
 {
     while (events->heap_count) {
         take_earliest(events, event);
-        if (likely(event->type >= EVENT_ALLOCATE && event->type <= EVENT_MARK))
+        if (likely(event->type >= EVENT_ALLOCATE && event->type < EVENT_TYPES))
             return true;
     }
     return false;

@@ -44,3 +44,13 @@ REFUSE(cuUserObjectCreate, , 11030)
 REFUSE(cuUserObjectRelease, , 11030)
 REFUSE(cuGraphRetainUserObject, , 11030)
 REFUSE(cuGraphReleaseUserObject, , 11030)
+/* clang-format on */
+
+/* The simulator has none of NVIDIA's private tables. NVRTC asks for one without checking that this
+ * symbol exists, and compiles as usual once it is refused. */
+EXPORTED CUresult cuGetExportTable(const void **table, UNUSED const CUuuid *name)
+{
+    if (table)
+        *table = NULL;
+    return CUDA_ERROR_NOT_SUPPORTED;
+}

@@ -1,0 +1,25 @@
+/* CUPTI, which crashes on a driver without NVIDIA's private tables. A profiler that uses these
+ * stand-ins records no activity of the GPU. */
+#include "sim/standins/standin.h"
+
+#define MAX_LIMIT_REACHED 12
+
+/* clang-format off */
+CREATE(cuptiSubscribe)
+CREATE(cuptiSubscribe_v2)
+DO_NOTHING(cuptiUnsubscribe)
+DO_NOTHING(cuptiFinalize)
+DO_NOTHING(cuptiEnableCallback)
+DO_NOTHING(cuptiEnableDomain)
+DO_NOTHING(cuptiActivityEnable)
+DO_NOTHING(cuptiActivityDisable)
+DO_NOTHING(cuptiActivityEnableCudaEventDeviceTimestamps)
+DO_NOTHING(cuptiActivityEnableDriverApi)
+DO_NOTHING(cuptiActivityEnableRuntimeApi)
+DO_NOTHING(cuptiActivitySetAttribute)
+DO_NOTHING(cuptiActivityRegisterCallbacks)
+DO_NOTHING(cuptiActivityRegisterTimestampCallback)
+DO_NOTHING(cuptiActivityPushExternalCorrelationId)
+DO_NOTHING(cuptiActivityPopExternalCorrelationId)
+DO_NOTHING(cuptiActivityFlushAll)
+REFUSE(cuptiActivityGetNextRecord, MAX_LIMIT_REACHED)

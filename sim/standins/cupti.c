@@ -2,6 +2,8 @@
  * stand-ins records no activity of the GPU. */
 #include "sim/standins/standin.h"
 
+#define VERSION 130000
+#define INVALID_PARAMETER 1
 #define MAX_LIMIT_REACHED 12
 
 /* clang-format off */
@@ -23,3 +25,6 @@ DO_NOTHING(cuptiActivityPushExternalCorrelationId)
 DO_NOTHING(cuptiActivityPopExternalCorrelationId)
 DO_NOTHING(cuptiActivityFlushAll)
 REFUSE(cuptiActivityGetNextRecord, MAX_LIMIT_REACHED)
+STAND_IN(cuptiGetVersion, *version = VERSION, unsigned *version)
+STAND_IN(cuptiGetResultString, *text = "CUPTI is simulated", UNUSED int result, const char **text)
+REFUSE(cuptiGetCallbackName, INVALID_PARAMETER)

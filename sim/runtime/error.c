@@ -38,6 +38,7 @@ EXPORTED const char *cudaGetErrorName(cudaError_t error)
         NAME(cudaErrorCudartUnloading);
         NAME(cudaErrorInvalidMemcpyDirection);
         NAME(cudaErrorInsufficientDriver);
+        NAME(cudaErrorCallRequiresNewerDriver);
         NAME(cudaErrorNoDevice);
         NAME(cudaErrorInvalidDevice);
         NAME(cudaErrorDeviceUninitialized);

@@ -174,32 +174,32 @@ def test_a_framework_draws_on_the_pools(
 ):
     if not importlib.util.find_spec(framework):
         pytest.skip(f"{framework} is not installed")
-    preloads = [library] * is_preloaded + [build / "tests/libtorch_runtime.so"]
-    env = {"LD_PRELOAD": ":".join(map(str, preloads)), "GPUPOOL_LIMIT": "64M", "GPUPOOL_TRACE": "t"}
+    env = {"GPUPOOL_LIMIT": "64M", "GPUPOOL_TRACE": "t"}
+    env |= {"LD_PRELOAD": library} if is_preloaded else {}
     client = root / f"tests/python/{framework}_client.py"
-    process = run(sys.executable, client, env=checkout | env, simulator=True)
+    process = run(build / "sim/run", sys.executable, client, env=checkout | env)
     assert process.stdout == f"{is_preloaded} {MIB}\n"
     assert report("t")["device"]["peak_live_bytes"] >= 8 * MIB
 
 
 def test_it_is_too_late_once_pytorch_has_used_cuda(run, build, checkout):
     program = "import gpupool, torch; torch.empty(1, device='cuda'); gpupool.use_in_torch()"
-    env = checkout | {"LD_PRELOAD": build / "tests/libtorch_runtime.so"}
-    process = run(sys.executable, "-c", program, env=env, simulator=True, status=1)
+    process = run(build / "sim/run", sys.executable, "-c", program, env=checkout, status=1)
     assert "\ngpupool.Error: PyTorch has already used CUDA" in process.stderr
 
 
 def test_the_manuals_examples_run(run, root, build, library, checkout, report):
     page = (root / "docs/python.md").read_text()
     general, in_torch, in_cupy = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    env = checkout | {"LD_PRELOAD": f"{library}:{build}/tests/libtorch_runtime.so"}
+    env = checkout | {"LD_PRELOAD": library}
+    python = [build / "sim/run", sys.executable, "-c"]
 
-    output = run(sys.executable, "-c", in_torch + general, env=env, simulator=True).stdout
+    output = run(*python, in_torch + general, env=env).stdout
     assert output.startswith(f"{4 * MIB}\n{4 * MIB} bytes live of ")
     assert report("now.trace")["device"]["live_bytes"] == 4 * MIB
 
     if not importlib.util.find_spec("cupy"):
         pytest.skip("cupy is not installed")
-    options = {"env": env, "simulator": True, "cwd": root / "tests/python"}
-    output = run(sys.executable, "-c", f"import cupy_device\n{in_cupy}", **options).stdout
+    options = {"env": env, "cwd": root / "tests/python"}
+    output = run(*python, f"import cupy_device\n{in_cupy}", **options).stdout
     assert output == f"{4 * MIB}\n"

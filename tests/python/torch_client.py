@@ -1,4 +1,4 @@
-"""PyTorch's own CUDA tensors, from the pools. It launches no kernel, which the simulator can't."""
+"""PyTorch's own CUDA tensors, from the pools."""
 
 import ctypes
 

@@ -110,3 +110,61 @@ TEST(own_and_altered_handles_and_async_blocks_are_refused)
     ok(cuMemAllocAsync(&block, SIZE, NULL));
     refused(cuIpcGetMemHandle(&handle, block), INVALID_VALUE);
 }
+
+struct guarded_block {
+    CUipcMemHandle block;
+    CUipcEventHandle event;
+};
+
+static int read_after_the_event(uint64_t unused)
+{
+    struct guarded_block received;
+    CUdeviceptr block;
+    CUevent event;
+    uint32_t word;
+
+    close(channel[1]);
+    use_device(0);
+    expect(read(channel[0], &received, sizeof received) == sizeof received);
+    ok(cuIpcOpenMemHandle(&block, received.block, LAZY));
+    ok(cuIpcOpenEventHandle(&event, received.event));
+    ok(cuStreamWaitEvent(NULL, event, 0));
+    ok(cuMemcpyDtoH(&word, block, sizeof word));
+    expect_that(word, ==, 33);
+    ok(cuEventDestroy(event));
+    return (int)unused;
+}
+
+TEST(a_shared_event_orders_the_work_of_two_processes)
+{
+    pid_t importer = start_importer(read_after_the_event);
+    CUdeviceptr block = new_block(SIZE);
+    struct guarded_block sent = {.block = handle_of(block)};
+    CUevent event;
+
+    ok(cuEventCreate(&event, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING));
+    ok(cuMemsetD32Async(block, 22, 1, NULL));
+    ok(cuEventRecord(event, NULL));
+    expect_that(peek(block), !=, 22);
+    ok(cuIpcGetEventHandle(&sent.event, event));
+    expect_that(peek(block), ==, 22);
+
+    ok(cuMemsetD32Async(block, 33, 1, NULL));
+    ok(cuEventRecord(event, NULL));
+    expect(write(channel[1], &sent, sizeof sent) == sizeof sent);
+    ok(outcome_of(importer));
+}
+
+TEST(only_an_interprocess_event_is_shared_and_only_with_others)
+{
+    CUipcEventHandle handle = {0};
+    CUevent event;
+
+    use_device(0);
+    refused(cuIpcOpenEventHandle(&event, handle), INVALID_VALUE);
+    ok(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    refused(cuIpcGetEventHandle(&handle, event), INVALID_VALUE);
+    ok(cuEventCreate(&event, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING));
+    ok(cuIpcGetEventHandle(&handle, event));
+    refused(cuIpcOpenEventHandle(&event, handle), INVALID_CONTEXT);
+}

@@ -141,3 +141,68 @@ TEST(the_runtime_refuses_an_older_driver, .environment = "GPUSIM_DRIVER_VERSION=
     ok(cudaDriverGetVersion(&version));
     expect_that(version, ==, 12080);
 }
+
+TEST(the_properties_are_the_drivers, .environment = "GPUSIM_DEVICES=2 GPUSIM_MEMORY=3G")
+{
+    struct cudaDeviceProp properties;
+    int shared;
+
+    ok(cudaGetDeviceProperties(&properties, 1));
+    ok(cuDeviceGetAttribute(&shared, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 1));
+    expect(strcmp(properties.name, "Simulated GPU") == 0 && properties.pciBusID == 2);
+    expect_that(properties.totalGlobalMem, ==, 3 * GIB);
+    expect(shared > 0 && properties.sharedMemPerBlockOptin == (size_t)shared);
+    expect(!is_active(0) && !is_active(1));
+    expect_that(cudaGetDeviceProperties(&properties, 2), ==, cudaErrorInvalidDevice);
+}
+
+static enum cudaMemoryType type_of(const void *pointer)
+{
+    struct cudaPointerAttributes attributes;
+
+    ok(cudaPointerGetAttributes(&attributes, pointer));
+    return attributes.type;
+}
+
+TEST(a_pointer_is_known_by_its_kind_of_memory)
+{
+    static char buffer[4096];
+    void *device, *managed;
+
+    ok(cudaMalloc(&device, 1));
+    ok(cudaMallocManaged(&managed, 1, cudaMemAttachGlobal));
+    expect(type_of(device) == cudaMemoryTypeDevice && type_of(managed) == cudaMemoryTypeManaged);
+    ok(cudaHostRegister(buffer, sizeof buffer, cudaHostRegisterDefault));
+    expect_that(type_of(buffer + 1), ==, cudaMemoryTypeHost);
+    ok(cudaHostUnregister(buffer));
+    expect_that(type_of(buffer + 1), ==, cudaMemoryTypeUnregistered);
+}
+
+TEST(the_runtime_hands_out_the_drivers_calls)
+{
+    enum cudaDriverEntryPointQueryResult status;
+    void *found;
+
+    ok(cudaGetDriverEntryPointByVersion("cuMemCreate", &found, 12000, cudaEnableDefault, &status));
+    expect(found == (void *)cuMemCreate && status == cudaDriverEntryPointSuccess);
+    ok(cudaGetDriverEntryPointByVersion("cuMemCreate", &found, 9000, cudaEnableDefault, &status));
+    expect(!found && status == cudaDriverEntryPointVersionNotSufficent);
+}
+
+TEST(a_relaxed_thread_allocates_during_its_capture)
+{
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    enum cudaStreamCaptureStatus status;
+    unsigned long long id = 0;
+    cudaStream_t stream;
+    void *block;
+
+    ok(cudaStreamCreate(&stream));
+    ok(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    ok(cudaThreadExchangeStreamCaptureMode(&mode));
+    ok(cudaMalloc(&block, 1));
+    ok(cudaThreadExchangeStreamCaptureMode(&mode));
+    ok(cudaStreamGetCaptureInfo(stream, &status, &id, NULL, NULL, NULL, NULL));
+    expect(status == cudaStreamCaptureStatusActive && id != 0);
+    expect_that(cudaMalloc(&block, 1), ==, cudaErrorStreamCaptureUnsupported);
+}

@@ -126,3 +126,19 @@ TEST(virtual_memory_can_be_switched_off, .environment = "GPUSIM_VMM=0")
     refused(cuMemAddressReserve(&range, PAGE, 0, 0, 0), NOT_SUPPORTED);
     refused(cuMemCreate(&handle, PAGE, &on_device, 0), NOT_SUPPORTED);
 }
+
+TEST(memory_may_ask_to_be_exportable_by_file_but_not_by_fabric)
+{
+    CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        .location.type = CU_MEM_LOCATION_TYPE_DEVICE,
+    };
+    CUmemGenericAllocationHandle handle;
+
+    use_device(0);
+    ok(cuMemCreate(&handle, PAGE, &properties, 0));
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_FABRIC;
+    refused(cuMemCreate(&handle, PAGE, &properties, 0), NOT_SUPPORTED);
+    expect_that(gpusim_used_bytes(0), ==, PAGE);
+}

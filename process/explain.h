@@ -3,9 +3,11 @@
 #ifndef PROCESS_EXPLAIN_H
 #define PROCESS_EXPLAIN_H
 
-#include "pool/device/devices.h"
+#include "process/failure.h"
 
-void explain_shortage(int device, const struct shortage *shortage);
+/* `cache` is NULL unless this is PyTorch's own error. */
+void explain_failure(int device, const struct shortage *shortage,
+                     const struct cache_failure *cache);
 
 /* Explains a failure that went unsaid, if no allocation has succeeded since. Removes a saved trace
  * that no message has named: its failures were all on purpose. */

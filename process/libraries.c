@@ -17,6 +17,7 @@
 struct library_record {
     struct library library;
     char path[2 * KIB];
+    bool is_past_us; /* while the loader's list is searched for it */
 };
 
 uint64_t libraries_generation = 1;
@@ -43,8 +44,11 @@ static int describe_if_holder(struct dl_phdr_info *info, size_t size, void *argu
         object_segment(info->dlpi_phdr, info->dlpi_phnum, record->library.start - info->dlpi_addr);
 
     (void)size;
+    record->is_past_us |= object_segment(info->dlpi_phdr, info->dlpi_phnum,
+                                         (uintptr_t)&libraries - info->dlpi_addr) != NULL;
     if (!segment)
         return 0;
+    record->library.is_in_front = !record->is_past_us && info->dlpi_name[0];
     record->library.start = info->dlpi_addr + segment->p_vaddr;
     record->library.size = segment->p_memsz;
     if (info->dlpi_name[0] ||

@@ -4,7 +4,7 @@
 
 #include "pool/device/devices.h"
 
-#define LIBRARY_BINDINGS 12
+#define LIBRARY_BINDINGS 18
 
 /* Lasts for ever. */
 struct library {
@@ -12,6 +12,8 @@ struct library {
     const char *path;
     const char *name; /* of its file */
     enum origin_role role;
+    bool is_in_front; /* it was loaded before this library, and is not the program itself */
+    uint8_t standing; /* for an interposer: what it has learnt of this caller; 0 at first */
     void *bindings[LIBRARY_BINDINGS]; /* for an interposer: what its calls would have reached */
     struct library *next;
 };

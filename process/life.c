@@ -4,12 +4,16 @@
 
 #include "process/explain.h"
 #include "process/libraries.h"
+#include "process/retries.h"
+#include "process/tensors.h"
 #include "trace/recorder.h"
 
 static void after_fork_in_child(void)
 {
     devices_forget();
     explain_after_fork_in_child();
+    retries_close();
+    tensors_after_fork_in_child();
 }
 
 void process_start(void)
@@ -20,6 +24,7 @@ void process_start(void)
 
 void process_end(void)
 {
+    retries_at_exit();
     explain_at_exit();
     if (loaded_transport)
         message(LOG_SUMMARY, "cudaMalloc was not pooled once %s's CUDA support had been loaded",

@@ -1,6 +1,7 @@
 #include "process/observer.h"
 
 #include "process/explain.h"
+#include "process/retries.h"
 #include "trace/recorder.h"
 
 #define SAME_VALUE(a, b) _Static_assert((int)(a) == (int)(b), #a " must equal " #b)
@@ -89,7 +90,16 @@ static void record_failure(int device, void *stream, const struct shortage *shor
                                     .driver_free = shortage->driver_free,
                                     .limit = shortage->limit};
 
-    trace_fail(lane_of(device), stream, &failure, request->origin.site);
+    if (!retries_covers(request))
+        trace_fail(lane_of(device), stream, &failure, request->origin.site);
+    else if (retries_open(device, shortage))
+        trace_retry(lane_of(device), &failure, request->origin.site);
+}
+
+static void explain_shortage(int device, const struct shortage *shortage)
+{
+    if (!retries_covers(shortage->request))
+        explain_failure(device, shortage, NULL);
 }
 
 const struct observer recording_observer = {

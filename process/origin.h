@@ -5,17 +5,21 @@
 #include "process/libraries.h"
 #include "trace/recorder.h"
 
-/* `caller` is the address that the allocating call returns to. */
-FAST_PATH struct origin origin_of(const void *caller, enum memory_kind kind)
+/* `caller` is the address that the allocating call returns to, and is in `library`. */
+FAST_PATH struct origin origin_in(const struct library *library, const void *caller,
+                                  enum memory_kind kind)
 {
-    const struct library *library = library_of(caller);
-
     bool is_bypassed = kind == MEMORY_SYNC && unlikely(load_relaxed(&loaded_transport));
     bool is_synchronous = kind == MEMORY_SYNC || (kind >= MEMORY_PITCHED && kind <= MEMORY_VIRTUAL);
 
     return (struct origin){library->name,
                            is_synchronous ? trace_synchronous_site(caller) : trace_site(caller),
                            is_bypassed ? ORIGIN_BYPASSED : library->role};
+}
+
+FAST_PATH struct origin origin_of(const void *caller, enum memory_kind kind)
+{
+    return origin_in(library_of(caller), caller, kind);
 }
 
 #endif

@@ -15,7 +15,7 @@ __attribute__((used)) dlsym_function *choose_dlsym(void *handle, const char *nam
 {
     libraries_may_change();
     if (!name)
-        return loader_real_dlsym();
+        return loader_next_dlsym();
     if (handle != RTLD_DEFAULT && handle != RTLD_NEXT && redirect_covers(name))
         redirect_libc("a lookup in the C library");
     return lookup_choose(handle, name, caller);

@@ -9,6 +9,7 @@
 #include "base/arch.h"
 #include "base/compiler.h"
 #include "base/text.h"
+#include "process/libraries.h"
 
 dlsym_function *loader_real_dlsym(void)
 {
@@ -16,6 +17,15 @@ dlsym_function *loader_real_dlsym(void)
 
     if (unlikely(!load_relaxed(&function)))
         store_relaxed(&function, (dlsym_function *)dlvsym(RTLD_NEXT, "dlsym", ARCH_DLSYM_VERSION));
+    return load_relaxed(&function);
+}
+
+dlsym_function *loader_next_dlsym(void)
+{
+    static dlsym_function *function;
+
+    if (unlikely(!load_relaxed(&function)))
+        store_relaxed(&function, (dlsym_function *)loader_dlsym(RTLD_NEXT, "dlsym"));
     return load_relaxed(&function);
 }
 
@@ -55,12 +65,29 @@ static void *find_and_close(void *handle, const char *name)
     return loader_is_ours(symbol) ? NULL : symbol;
 }
 
-/* The caller's own dependencies come first: they may be local to it, or another version. */
+void *loader_find_near(const char *name, const void *address)
+{
+    return find_and_close(loader_open_holder(address), name);
+}
+
+/* As in libcudart.so.13, or a wheel's libcudart-9335f6a2.so.12. */
+static bool is_in_versioned_runtime(const void *function)
+{
+    const char *name = library_of(function)->name;
+
+    return text_starts_with(name, "libcudart") && strstr(name, ".so.");
+}
+
+/* As for the loader, the global scope comes before the caller's own dependencies. But a process may
+ * hold two versions of the runtime, and a caller is bound only to the one that it was linked to. */
 void *loader_find_beyond_us(const char *name, const void *caller)
 {
-    void *symbol = find_and_close(loader_open_holder(caller), name);
+    void *local = loader_find_near(name, caller), *global = loader_dlsym(RTLD_NEXT, name);
 
-    return symbol ? symbol : loader_dlsym(RTLD_NEXT, name);
+    if (!local || library_of(local)->is_in_front)
+        return global;
+    return !global || (is_in_versioned_runtime(global) && is_in_versioned_runtime(local)) ? local
+                                                                                          : global;
 }
 
 struct library_search {

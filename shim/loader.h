@@ -7,7 +7,9 @@
 
 typedef void *dlsym_function(void *handle, const char *name);
 
+/* The C library's; and the one that the program would have called, which may be a wrapper's. */
 dlsym_function *loader_real_dlsym(void);
+dlsym_function *loader_next_dlsym(void);
 
 /* RTLD_NEXT means whatever comes after this library. */
 void *loader_dlsym(void *handle, const char *name);
@@ -17,7 +19,11 @@ void *loader_open_holder(const void *address);
 
 bool loader_is_ours(const void *address);
 
-/* The definition that the code at `caller` would have been bound to without us, or NULL. */
+/* The definition in the library that holds `address`, or in one that it depends on; or NULL. */
+void *loader_find_near(const char *name, const void *address);
+
+/* The definition that comes after ours for the code at `caller`, or NULL. It is never in a library
+ * in front of us, since that is where the call may have come from. */
 void *loader_find_beyond_us(const char *name, const void *caller);
 
 /* The definition in any loaded library whose file's name starts with `prefix`, or NULL. */

@@ -100,6 +100,8 @@ static bool copy_failure(const struct autosave *save, const struct store *store,
         memcpy(bytes + start, &count, sizeof(count));
         memcpy(bytes + offsetof(struct file_lane, failure), totals->failure,
                sizeof(totals->failure));
+        memcpy(bytes + offsetof(struct file_lane, outside_at_failure), &totals->outside_at_failure,
+               sizeof(totals->outside_at_failure));
         succeeded = pwrite(descriptor, bytes + start, size, offset) == (ssize_t)size;
     }
     close(descriptor);

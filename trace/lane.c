@@ -102,9 +102,16 @@ FAST_PATH struct file_event block_event(enum event_type type, const struct trace
                                .origin = origin_of(block->kind, block->source)};
 }
 
-FAST_PATH struct file_block *entry_of(const struct lane *lane, uint32_t tag)
+FAST_PATH struct trace_block block_in(const struct file_block *entry)
 {
-    return table_at(&lane->blocks, tag - 1, sizeof(struct file_block));
+    return (struct trace_block){entry->address, entry->size, origin_kind(entry->origin),
+                                origin_source(entry->origin)};
+}
+
+/* A chunk's key among the tags. Its first block has the same address. */
+static uintptr_t chunk_key(uintptr_t address)
+{
+    return ~address;
 }
 
 __attribute__((noinline)) static bool add_spare_entry(struct lane *lane)
@@ -125,7 +132,7 @@ FAST_PATH bool has_spare_entry(struct lane *lane)
 FAST_PATH uint32_t add_entry(struct lane *lane, struct file_event event, uint32_t stream)
 {
     uint32_t tag = lane->spare;
-    struct file_block *entry = entry_of(lane, tag);
+    struct file_block *entry = lane_entry(lane, tag);
     lane->spare = entry->link;
     entry->address = event.address;
     entry->size = event.size;
@@ -133,6 +140,7 @@ FAST_PATH uint32_t add_entry(struct lane *lane, struct file_event event, uint32_
     entry->stream = stream;
     entry->origin = event.origin;
     entry->is_chunk = event.type == EVENT_GROW;
+    entry->is_pending = false;
     entry->thread = event.thread;
     commit(&entry->born, event.time);
     return tag;
@@ -158,9 +166,10 @@ static void set_peak(struct lane *lane, uint64_t time)
 
     store_relaxed(&totals->peak_live_bytes, totals->live_bytes);
     totals->reserved_at_peak = totals->reserved_bytes;
+    totals->pending_at_peak = totals->pending_bytes;
     commit(&totals->peak_time, time);
     if (lane->held != NO_TAG) {
-        entry_of(lane, lane->held_first)->link = lane->spare;
+        lane_entry(lane, lane->held_first)->link = lane->spare;
         lane->spare = lane->held;
         lane->held = NO_TAG;
     }
@@ -214,7 +223,7 @@ uint32_t lane_allocate(struct lane *lane, struct occasion occasion, const struct
 void lane_free(struct lane *lane, struct occasion occasion, const struct trace_block *block,
                uint32_t tag)
 {
-    struct file_block *entry = likely(tag != NO_TAG) ? entry_of(lane, tag) : NULL;
+    struct file_block *entry = likely(tag != NO_TAG) ? lane_entry(lane, tag) : NULL;
     struct file_lane *totals = lane->totals;
 
     occasion.site = entry ? entry->site : 0;
@@ -246,17 +255,20 @@ SLOW_PATH static void disown(struct lane *lane, struct occasion occasion,
     lane_free(lane, occasion, block, tag);
 }
 
-void lane_allocate_by_address(struct lane *lane, struct occasion occasion,
-                              const struct trace_block *block)
+uint32_t lane_allocate_by_address(struct lane *lane, struct occasion occasion,
+                                  const struct trace_block *block)
 {
     uint32_t tag = allocate(lane, occasion, block);
 
-    if (unlikely(tag == NO_TAG || !tags_put(&lane->tags, block->address, block->size, tag)))
+    if (unlikely(tag == NO_TAG || !tags_put(&lane->tags, block->address, block->size, tag))) {
         disown(lane, occasion, block, tag);
+        return NO_TAG;
+    }
 
     /* Among many blocks, the next entry was last touched long ago. */
     if (likely(lane->spare != NO_TAG))
-        __builtin_prefetch(entry_of(lane, lane->spare), 1);
+        __builtin_prefetch(lane_entry(lane, lane->spare), 1);
+    return tag;
 }
 
 void lane_free_by_address(struct lane *lane, struct occasion occasion, uintptr_t address)
@@ -266,10 +278,26 @@ void lane_free_by_address(struct lane *lane, struct occasion occasion, uintptr_t
     if (tag == NO_TAG)
         return;
 
-    const struct file_block *entry = entry_of(lane, tag);
-    struct trace_block block = {address, entry->size, origin_kind(entry->origin),
-                                origin_source(entry->origin)};
+    const struct file_block *entry = lane_entry(lane, tag);
+    struct trace_block block = block_in(entry);
+    if (entry->is_pending)
+        lane->totals->pending_bytes -= entry->size;
     lane_free(lane, occasion, &block, tag);
+}
+
+void lane_request_free(struct lane *lane, struct occasion occasion, uintptr_t address)
+{
+    uint32_t tag = tags_get(&lane->tags, address);
+    struct file_block *entry = tag != NO_TAG ? lane_entry(lane, tag) : NULL;
+
+    if (!entry || entry->is_pending)
+        return;
+
+    struct trace_block block = block_in(entry);
+    occasion.site = entry->site;
+    record(lane, &occasion, block_event(EVENT_FREE_REQUEST, &block));
+    entry->is_pending = true;
+    lane->totals->pending_bytes += entry->size;
 }
 
 void lane_grow(struct lane *lane, struct occasion occasion, uintptr_t address, size_t size)
@@ -278,21 +306,43 @@ void lane_grow(struct lane *lane, struct occasion occasion, uintptr_t address, s
 
     event = record(lane, &occasion, event);
     if (has_spare_entry(lane))
-        tags_put(&lane->tags, address, size, add_entry(lane, event, 0));
+        tags_put(&lane->tags, chunk_key(address), size, add_entry(lane, event, 0));
     lane->totals->chunks_got++;
     set_reserved(lane, lane->totals->reserved_bytes + size);
 }
 
 void lane_release(struct lane *lane, struct occasion occasion, uintptr_t address, size_t size)
 {
-    uint32_t tag = tags_take(&lane->tags, address);
+    uint32_t tag = tags_take(&lane->tags, chunk_key(address));
 
     record(lane, &occasion,
            (struct file_event){.type = EVENT_RELEASE, .address = address, .size = size});
     if (tag != NO_TAG)
-        end_entry(lane, entry_of(lane, tag), tag, occasion.time);
+        end_entry(lane, lane_entry(lane, tag), tag, occasion.time);
     lane->totals->chunks_released++;
     set_reserved(lane, size_excess(lane->totals->reserved_bytes, size));
+}
+
+void lane_release_range(struct lane *lane, struct occasion occasion, uintptr_t address, size_t size)
+{
+    uintptr_t start = address, end = address + size;
+    uint32_t tag;
+
+    while (!tags_get(&lane->tags, chunk_key(start)) &&
+           address - start < lane->totals->reserved_bytes)
+        start -= LANE_PAGE;
+    while (start < end && (tag = tags_get(&lane->tags, chunk_key(start))) != NO_TAG) {
+        uintptr_t chunk_end = start + lane_entry(lane, tag)->size;
+
+        if (chunk_end <= address)
+            break;
+        lane_release(lane, occasion, start, chunk_end - start);
+        if (start < address)
+            lane_grow(lane, occasion, start, address - start);
+        if (chunk_end > end)
+            lane_grow(lane, occasion, end, chunk_end - end);
+        start = chunk_end;
+    }
 }
 
 void lane_stall(struct lane *lane, struct occasion occasion, uint64_t nanoseconds)
@@ -324,6 +374,14 @@ void lane_fail(struct lane *lane, struct occasion occasion, const struct trace_f
     };
     store_relaxed(&lane->failure_time, occasion.time);
     commit(&totals->failures, totals->failures + 1);
+}
+
+void lane_retry(struct lane *lane, struct occasion occasion, const struct trace_failure *failure)
+{
+    struct trace_block refused = {.size = failure->size, .kind = failure->kind};
+
+    record(lane, &occasion, block_event(EVENT_RETRY, &refused));
+    lane->totals->retries++;
 }
 
 void lane_set_reserved(struct lane *lane, uint64_t time, size_t bytes)

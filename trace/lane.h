@@ -36,6 +36,11 @@ struct occasion {
     bool is_clear; /* set only by lane_is_clear */
 };
 
+FAST_PATH struct file_block *lane_entry(const struct lane *lane, uint32_t tag)
+{
+    return table_at(&lane->blocks, tag - 1, sizeof(struct file_block));
+}
+
 /* `lane` is all zeroes, but for streams opened on its ring. False if out of memory. */
 bool lane_start(struct lane *lane, struct store *store, uint32_t number);
 
@@ -53,11 +58,22 @@ void lane_grow(struct lane *lane, struct occasion occasion, uintptr_t address, s
 void lane_release(struct lane *lane, struct occasion occasion, uintptr_t address, size_t size);
 void lane_stall(struct lane *lane, struct occasion occasion, uint64_t nanoseconds);
 void lane_fail(struct lane *lane, struct occasion occasion, const struct trace_failure *failure);
+void lane_retry(struct lane *lane, struct occasion occasion, const struct trace_failure *failure);
 
-/* For a user that keeps no tags. Freeing an address that isn't live does nothing. */
-void lane_allocate_by_address(struct lane *lane, struct occasion occasion,
-                              const struct trace_block *block);
+/* For a user that keeps no tags. Freeing an address that isn't live does nothing. The first returns
+ * the tag all the same, or NO_TAG. Until the block is freed, its entry's `link` is the user's. */
+uint32_t lane_allocate_by_address(struct lane *lane, struct occasion occasion,
+                                  const struct trace_block *block);
 void lane_free_by_address(struct lane *lane, struct occasion occasion, uintptr_t address);
+
+/* The free of the block at `address` will be pending until lane_free_by_address. */
+void lane_request_free(struct lane *lane, struct occasion occasion, uintptr_t address);
+
+/* As lane_release, for a range that may cover several chunks, or parts of them. What remains of a
+ * chunk becomes a new one. Such chunks begin at multiples of LANE_PAGE from the range. */
+#define LANE_PAGE (2 * MIB)
+void lane_release_range(struct lane *lane, struct occasion occasion, uintptr_t address,
+                        size_t size);
 
 /* For a memory that isn't reserved in chunks. */
 void lane_set_reserved(struct lane *lane, uint64_t time, size_t bytes);

@@ -14,6 +14,7 @@
 #include "base/options.h"
 #include "base/size.h"
 #include "trace/autosave.h"
+#include "trace/holders.h"
 #include "trace/lane.h"
 #include "trace/marks.h"
 #include "trace/path.h"
@@ -115,17 +116,23 @@ static bool is_or_gets_published(void)
 
 FAST_PATH bool is_ready(int lane)
 {
-    assert(lane >= 0 && lane <= TRACE_PINNED_LANE);
+    assert(lane >= 0 && lane < TRACE_LANES && lane != TRACE_HOST_LANE);
 
     return likely(lanes[lane].totals) ||
            (under_host_lock(publish) && lane_start(&lanes[lane], &store, (uint32_t)lane));
 }
 
+static bool is_or_gets_started(void)
+{
+    return load_acquire(&host->totals) || under_host_lock(start);
+}
+
 __attribute__((noinline)) static uint32_t add_site(const void *caller, bool is_whole)
 {
-    if (!load_acquire(&host->totals) && !under_host_lock(start))
+    if (!is_or_gets_started())
         return 0;
-    return (is_whole ? sites_add_stack : sites_add)(&sites, &store, caller);
+    return is_whole ? sites_add_stack(&sites, &store, caller, true, NULL)
+                    : sites_add(&sites, &store, caller);
 }
 
 uint32_t trace_site(const void *caller)
@@ -145,6 +152,22 @@ uint32_t trace_synchronous_site(const void *caller)
 
     return options->trace[0] && options->stacks == STACKS_AUTO && caller ? add_site(caller, true)
                                                                          : trace_site(caller);
+}
+
+uint32_t trace_tensor_site(const void *caller, const struct trace_node *node)
+{
+    enum stacks stacks = process_options()->stacks;
+
+    if (stacks == STACKS_OFF || stacks == STACKS_CALLER)
+        return trace_site(caller);
+    return is_or_gets_started()
+               ? sites_add_stack(&sites, &store, caller, stacks == STACKS_FULL, node)
+               : 0;
+}
+
+void trace_name_site(uint32_t site, struct trace_name *name)
+{
+    holders_name(&sites, site, name);
 }
 
 struct trace_stream *trace_stream_open(int lane, enum trace_stream_kind kind, uintptr_t handle)
@@ -213,11 +236,88 @@ void trace_stall(int lane, uint64_t nanoseconds)
         lane_stall(&lanes[lane], occasion(NULL, 0), nanoseconds);
 }
 
+/* What the device of a tensor lane has reserved, besides the segments of the cache. */
+static size_t outside_cache(int lane)
+{
+    const struct file_lane *device = load_acquire(&lanes[lane_device((uint32_t)lane)].totals);
+
+    return device ? size_excess(load_relaxed(&device->reserved_bytes),
+                                lanes[lane].totals->reserved_bytes)
+                  : 0;
+}
+
 void trace_fail(int lane, struct trace_stream *stream, const struct trace_failure *failure,
                 uint32_t site)
 {
+    if (!is_ready(lane))
+        return;
+    if (lane_is_tensors((uint32_t)lane))
+        lanes[lane].totals->outside_at_failure = outside_cache(lane);
+    lane_fail(&lanes[lane], occasion(stream, site), failure);
+}
+
+void trace_retry(int lane, const struct trace_failure *failure, uint32_t site)
+{
     if (is_ready(lane))
-        lane_fail(&lanes[lane], occasion(stream, site), failure);
+        lane_retry(&lanes[lane], occasion(NULL, site), failure);
+}
+
+struct trace_stream *trace_tensor_stream_open(int lane, uintptr_t handle, const uint64_t pool[2])
+{
+    struct trace_stream *stream =
+        trace_stream_open(lane, handle ? TRACE_STREAM_CREATED : TRACE_STREAM_LEGACY, handle);
+
+    if (stream)
+        memcpy(stream->pool, pool, sizeof(stream->pool));
+    return stream;
+}
+
+void trace_tensor_allocate(int lane, struct trace_stream *stream, uintptr_t address, size_t size,
+                           uint32_t site)
+{
+    struct trace_block block = {address, size, TRACE_KIND_TENSOR, TRACE_POOLED};
+
+    if (!is_ready(lane))
+        return;
+
+    uint32_t tag = lane_allocate_by_address(&lanes[lane], occasion(stream, site), &block);
+    struct file_lane *totals = lanes[lane].totals;
+    if (tag != NO_TAG)
+        holders_note_birth(&lanes[lane], tag);
+    if (totals->peak_time == totals->last_time)
+        totals->outside_at_peak = outside_cache(lane);
+}
+
+void trace_tensor_request_free(int lane, struct trace_stream *stream, uintptr_t address)
+{
+    if (lanes[lane].totals)
+        lane_request_free(&lanes[lane], occasion(stream, 0), address);
+}
+
+void trace_tensor_free(int lane, struct trace_stream *stream, uintptr_t address)
+{
+    if (lanes[lane].totals)
+        lane_free_by_address(&lanes[lane], occasion(stream, 0), address);
+}
+
+void trace_tensor_release(int lane, uintptr_t address, size_t size)
+{
+    if (lanes[lane].totals)
+        lane_release_range(&lanes[lane], occasion(NULL, 0), address, size);
+}
+
+void trace_tensor_reserved(int lane, size_t bytes)
+{
+    if (!is_ready(lane))
+        return;
+    lanes[lane].totals->is_rounded = true;
+    if (bytes != lanes[lane].totals->reserved_bytes)
+        lane_set_reserved(&lanes[lane], now(), bytes);
+}
+
+void trace_holders(int lane, struct trace_holders *holders)
+{
+    holders_find(&sites, &lanes[lane], holders);
 }
 
 const char *trace_keep_failure(int lane, bool is_retry)

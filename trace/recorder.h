@@ -3,7 +3,7 @@
  * Every function is safe inside malloc, keeps errno, and can't fail: a trace that can't be written
  * costs one warning. Nothing is created before the first event.
  *
- * Device events go to lanes, one for each device and one for pinned memory. The caller serialises
+ * Device events go to lanes: two for each device, and one for pinned memory. The caller serialises
  * all calls that concern one lane, and makes them in the order in which they took effect. */
 #ifndef TRACE_RECORDER_H
 #define TRACE_RECORDER_H
@@ -20,6 +20,12 @@ uint32_t trace_site(const void *caller);
 
 /* The same for a synchronous device allocation, which by default is worth a whole stack. */
 uint32_t trace_synchronous_site(const void *caller);
+
+/* The same for a tensor, which by default is worth its Python stack. `node` is the autograd node
+ * that the thread is running, or NULL. */
+uint32_t trace_tensor_site(const void *caller, const struct trace_node *node);
+
+void trace_name_site(uint32_t site, struct trace_name *name);
 
 /* One lifetime of a stream: a handle that the driver reuses is opened again. The result may be
  * NULL, which everywhere below means "no stream", as for cudaMalloc and cudaFree. */
@@ -42,6 +48,25 @@ void trace_stall(int lane, uint64_t nanoseconds);
 /* An allocation was refused for lack of memory. */
 void trace_fail(int lane, struct trace_stream *stream, const struct trace_failure *failure,
                 uint32_t site);
+
+/* Likewise, but to a framework that will empty its cache and ask again. */
+void trace_retry(int lane, const struct trace_failure *failure, uint32_t site);
+
+/* A tensor lane has these in place of trace_stream_open, trace_allocate, trace_free and
+ * trace_release. A stream is opened once for each private pool, and `pool` is zeroes for none. A
+ * tensor is live until its free completes, and a free of one that isn't live does nothing. The
+ * range that is released may be any whole pages of what has grown. */
+struct trace_stream *trace_tensor_stream_open(int lane, uintptr_t handle, const uint64_t pool[2]);
+void trace_tensor_allocate(int lane, struct trace_stream *stream, uintptr_t address, size_t size,
+                           uint32_t site);
+void trace_tensor_request_free(int lane, struct trace_stream *stream, uintptr_t address);
+void trace_tensor_free(int lane, struct trace_stream *stream, uintptr_t address);
+void trace_tensor_release(int lane, uintptr_t address, size_t size);
+
+/* For a framework that tells only of rounded sizes, and of how much its cache holds in all. */
+void trace_tensor_reserved(int lane, size_t bytes);
+
+void trace_holders(int lane, struct trace_holders *holders);
 
 /* Sees that the lane's latest failure outlives the process, and returns the file that has it; or
  * NULL. For a trace in memory that means a copy, as in trace/autosave.h, so no device's lock may be

@@ -90,6 +90,8 @@ SLOW_PATH struct trace_stream *ring_attach_stream(struct ring *ring, struct trac
     record->inherited = record->overwritten;
     record->closed = 0;
     record->handle = stream->handle;
+    record->pool[0] = stream->pool[0];
+    record->pool[1] = stream->pool[1];
     record->number = ring->stream_count++;
     record->kind = stream->kind;
     record->allocations = record->allocated_bytes = record->frees = record->peak_live_bytes = 0;

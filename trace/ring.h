@@ -15,6 +15,7 @@ struct trace_stream {
     uint32_t index;             /* of the record */
     uint32_t kind;
     uintptr_t handle;
+    uint64_t pool[2];
     struct link pages; /* oldest first */
     size_t page_count;
     bool is_closed;

@@ -107,6 +107,17 @@ static uint32_t add_native(struct sites *sites, struct store *store, const struc
     return add_link(sites, store, link, frame, SITE_NATIVE);
 }
 
+/* `frame` has its position, texts and caller. */
+static uint32_t add_named(struct sites *sites, struct store *store, struct file_site frame,
+                          enum site_type type)
+{
+    uint64_t link = stack_mix(stack_mix(frame.position << 32, frame.caller),
+                              STACK_MARK | (uint64_t)frame.file << 32 | frame.name);
+    uint32_t site = find_link(sites, link);
+
+    return site ? site : add_link(sites, store, link, frame, type);
+}
+
 static uint32_t add_python(struct sites *sites, struct store *store,
                            const struct python_frame *python, uint32_t caller)
 {
@@ -116,33 +127,62 @@ static uint32_t add_python(struct sites *sites, struct store *store,
     frame.file = add_text(sites, store, sites->scratch);
     python_function(python, sites->scratch, sizeof(sites->scratch));
     frame.name = add_text(sites, store, sites->scratch);
-
-    uint64_t link = stack_mix(stack_mix(frame.position << 32, caller),
-                              STACK_MARK | (uint64_t)frame.file << 32 | frame.name);
-    uint32_t site = find_link(sites, link);
-    return site ? site : add_link(sites, store, link, frame, SITE_PYTHON);
+    return add_named(sites, store, frame, SITE_PYTHON);
 }
 
-/* Stacks share their outer frames. */
-static uint32_t add_frames(struct sites *sites, struct store *store,
-                           const struct stack_frame *frames, size_t count)
+/* In a mangled name each identifier follows its length. The last is the class, as in
+ * N5torch8autograd9generated12MulBackward0E, or the one that a template wraps. */
+static void copy_class_name(const char *mangled, char *name, size_t capacity)
 {
-    uint32_t site = 0;
+    name[0] = '\0';
+    while (*(mangled += strcspn(mangled, "123456789"))) {
+        size_t length = 0;
 
+        for (; *mangled >= '0' && *mangled <= '9'; mangled++)
+            length = 10 * length + (size_t)(*mangled - '0');
+        length = strnlen(mangled, length);
+        if (*mangled != '_' && length < capacity)
+            *(char *)mempcpy(name, mangled, length) = '\0';
+        mangled += length;
+    }
+}
+
+static uint32_t add_node(struct sites *sites, struct store *store, const struct trace_node *node)
+{
+    copy_class_name(node->type, sites->scratch, sizeof(sites->scratch));
+
+    struct file_site frame = {.name = add_text(sites, store, sites->scratch), .caller = node->site};
+    return add_named(sites, store, frame, SITE_NODE);
+}
+
+/* What a new site is made of. */
+struct parts {
+    const struct stack_frame *frames;
+    size_t count;
+    const struct trace_node *node; /* or NULL */
+};
+
+/* Stacks share their outer frames. */
+static uint32_t add_frames(struct sites *sites, struct store *store, const struct parts *parts)
+{
     if (!start_tables(sites, store))
         return 0;
-    while (count--) {
-        site = frames[count].python ? add_python(sites, store, frames[count].python, site)
-                                    : add_native(sites, store, &frames[count].native, site);
+
+    uint32_t site = parts->node ? add_node(sites, store, parts->node) : 0;
+    for (size_t i = parts->count; i--;) {
+        const struct stack_frame *frame = &parts->frames[i];
+
+        site = frame->python ? add_python(sites, store, frame->python, site)
+                             : add_native(sites, store, &frame->native, site);
         if (!site)
             break;
     }
     return site;
 }
 
-/* Returns the site known as `key`, which is made of `frames` if it is new and there are any. */
+/* Returns the site known as `key`, which is made of `parts` if it is new and they aren't NULL. */
 static uint32_t intern(struct sites *sites, struct store *store, const void *key,
-                       const struct stack_frame *frames, size_t count)
+                       const struct parts *parts)
 {
     int saved_errno = errno;
 
@@ -150,8 +190,8 @@ static uint32_t intern(struct sites *sites, struct store *store, const void *key
     sites->known_depot.record_size = sizeof(struct known_site);
 
     struct known_site *known = map_get(&sites->callers, (uintptr_t)key);
-    if (!known && count && (known = depot_get(&sites->known_depot))) {
-        *known = (struct known_site){key, add_frames(sites, store, frames, count)};
+    if (!known && parts && (known = depot_get(&sites->known_depot))) {
+        *known = (struct known_site){key, add_frames(sites, store, parts)};
         map_put(&sites->callers, (uintptr_t)key, known);
     }
     if (known)
@@ -168,22 +208,33 @@ uint32_t sites_add(struct sites *sites, struct store *store, const void *caller)
     struct stack_frame frame = {.native.address = (uintptr_t)caller};
 
     object_find(&frame.native);
-    return intern(sites, store, caller, &frame, 1);
+    return intern(sites, store, caller, &(struct parts){&frame, 1, NULL});
 }
 
-uint32_t sites_add_stack(struct sites *sites, struct store *store, const void *caller)
+uint32_t sites_add_stack(struct sites *sites, struct store *store, const void *caller,
+                         bool wants_native, const struct trace_node *node)
 {
-    const void *key = (const void *)(stack_hash(caller) | STACK_MARK);
-    const struct known_site *known = sites_find(sites, key);
-    uint32_t site = known ? known->site : intern(sites, store, key, NULL, 0);
+    const void *native = wants_native ? caller : NULL, *python_end = node ? node->python : NULL;
+    uint64_t hash = stack_hash(native, python_end);
 
+    if (node) {
+        hash = stack_mix(stack_mix(hash, node->site), (uintptr_t)node->type);
+    } else if (!hash) {
+        native = caller;
+        hash = stack_hash(native, NULL);
+    }
+
+    const void *key = (const void *)(hash | STACK_MARK);
+    const struct known_site *known = sites_find(sites, key);
+    uint32_t site = known ? known->site : intern(sites, store, key, NULL);
     if (likely(site))
         return site;
 
-    struct call_stack *stack = load_relaxed(&sites->is_full) ? NULL : stack_capture(caller);
+    struct call_stack *stack =
+        load_relaxed(&sites->is_full) ? NULL : stack_capture(native, python_end);
     if (!stack)
         return sites_add(sites, store, caller);
-    site = intern(sites, store, key, stack->frames, stack->count);
+    site = intern(sites, store, key, &(struct parts){stack->frames, stack->count, node});
     stack_release(stack);
     return site;
 }

@@ -39,8 +39,22 @@ static inline const struct known_site *sites_find(const struct sites *sites, con
  * lock, though never while it holds ours. */
 uint32_t sites_add(struct sites *sites, struct store *store, const void *caller);
 
-/* As sites_add, but the site is the calling thread's whole stack, from `caller` outwards. Once
- * there are too many, a new stack gets the site of `caller` alone. */
-uint32_t sites_add_stack(struct sites *sites, struct store *store, const void *caller);
+/* As sites_add, but the site is the calling thread's whole stack, from `caller` outwards, which in
+ * a backward pass goes on with `node` and the stack that called `backward`. Native frames are left
+ * out unless they are wanted or there are no others. Once there are too many stacks, a new one gets
+ * the site of `caller` alone. */
+uint32_t sites_add_stack(struct sites *sites, struct store *store, const void *caller,
+                         bool wants_native, const struct trace_node *node);
+
+/* A site that one of those has returned, and its text. Neither takes a lock. */
+static inline const struct file_site *sites_frame(const struct sites *sites, uint32_t site)
+{
+    return table_at(&sites->frames, site, sizeof(struct file_site));
+}
+
+static inline const char *sites_text(const struct sites *sites, uint32_t text)
+{
+    return table_at(&sites->text, text, TEXT_RECORD_SIZE);
+}
 
 #endif

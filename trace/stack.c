@@ -21,15 +21,35 @@ FAST_PATH bool reach(struct native_frame *frame, const void *caller)
     return true;
 }
 
-__attribute__((noinline)) uint64_t stack_hash(const void *caller)
+__attribute__((noinline)) uint64_t stack_hash(const void *caller, const void *python_end)
 {
+    uint64_t python = python_hash(STACK_PYTHON_FRAMES, python_end);
+
+    if (!caller)
+        return python;
+
     struct native_frame frame = native_caller();
     uint64_t hash = stack_mix(0, (uintptr_t)caller);
 
     if (reach(&frame, caller))
         for (int count = 1; count < STACK_NATIVE_FRAMES && native_step(&frame); count++)
             hash = stack_mix(hash, frame.address);
-    return stack_mix(hash, python_hash(STACK_PYTHON_FRAMES));
+    return stack_mix(hash, python);
+}
+
+__attribute__((noinline)) const void *stack_find(const void *caller,
+                                                 bool (*is_wanted)(const void *address))
+{
+    struct native_frame frame = native_caller();
+
+    if (reach(&frame, caller))
+        for (int i = 0; i < MOST_INNER_FRAMES && frame.address; i++) {
+            if (is_wanted((const void *)frame.address))
+                return (const void *)frame.address;
+            if (!native_step(&frame))
+                break;
+        }
+    return NULL;
 }
 
 static struct object object_at(uintptr_t address)
@@ -50,10 +70,12 @@ static const char *interpreter_path(void)
                                                                                             : NULL;
 }
 
-static void interleave(struct call_stack *stack, struct native_frame frame, bool can_step)
+static void interleave(struct call_stack *stack, struct native_frame frame, bool can_step,
+                       const void *python_end)
 {
     const struct python_frame *python = stack->python;
-    const struct python_frame *end = python + python_frames(stack->python, STACK_PYTHON_FRAMES);
+    const struct python_frame *end =
+        python + python_frames(stack->python, STACK_PYTHON_FRAMES, python_end);
     const char *hidden = python < end ? interpreter_path() : NULL;
     bool is_cut = end == python + STACK_PYTHON_FRAMES;
 
@@ -71,17 +93,20 @@ static void interleave(struct call_stack *stack, struct native_frame frame, bool
         stack->frames[stack->count++] = (struct stack_frame){.python = python++};
 }
 
-__attribute__((noinline)) struct call_stack *stack_capture(const void *caller)
+__attribute__((noinline)) struct call_stack *stack_capture(const void *caller,
+                                                           const void *python_end)
 {
     struct call_stack *stack = __atomic_exchange_n(&spare, NULL, __ATOMIC_ACQUIRE);
     struct native_frame frame = native_caller();
-    bool can_step = reach(&frame, caller);
+    bool can_step = caller && reach(&frame, caller);
 
     if (!stack && !(stack = meta_map(sizeof(*stack))))
         return NULL;
-    stack->frames[0] = (struct stack_frame){.native = object_at((uintptr_t)caller)};
-    stack->count = 1;
-    interleave(stack, frame, can_step);
+    stack->count = 0;
+    if (caller)
+        stack->frames[stack->count++] =
+            (struct stack_frame){.native = object_at((uintptr_t)caller)};
+    interleave(stack, frame, can_step, python_end);
     return stack;
 }
 

@@ -21,11 +21,17 @@ struct call_stack {
     struct python_frame python[STACK_PYTHON_FRAMES];
 };
 
-/* Quick, and enough to recognise a stack that has been seen before. */
-uint64_t stack_hash(const void *caller);
+/* For the next two, a NULL `caller` leaves the native frames out, and `python_end` is as the `end`
+ * of python_frames. */
+
+/* Quick, and enough to recognise a stack that has been seen before. 0 if there are no frames. */
+uint64_t stack_hash(const void *caller, const void *python_end);
 
 /* Python frames take the place of the interpreter's own. Returns NULL if there is no memory. */
-struct call_stack *stack_capture(const void *caller);
+struct call_stack *stack_capture(const void *caller, const void *python_end);
 void stack_release(struct call_stack *stack);
+
+/* The first return address from `caller` outwards that `is_wanted`, or NULL if none is near. */
+const void *stack_find(const void *caller, bool (*is_wanted)(const void *address));
 
 #endif

@@ -220,13 +220,19 @@ FAST_PATH uint64_t hash_frame(const struct layout *layout, const struct python_f
            hash_bytes(lines + BYTES_DATA, size_min(size, 4 * frame->instruction + 32));
 }
 
-uint64_t python_hash(size_t most)
+const void *python_top(void)
+{
+    return start_walk().frame;
+}
+
+uint64_t python_hash(size_t most, const void *end)
 {
     struct walk walk = start_walk();
     struct python_frame frame;
     uint64_t hash = 0;
 
-    for (; walk.frame && most; walk.frame = POINTER(walk.frame, walk.layout->frame.previous)) {
+    for (; walk.frame && walk.frame != end && most;
+         walk.frame = POINTER(walk.frame, walk.layout->frame.previous)) {
         if (read_frame(walk.layout, walk.frame, &frame)) {
             hash = stack_mix(hash, hash_frame(walk.layout, &frame));
             most--;
@@ -253,12 +259,12 @@ static uintptr_t take_anchor(struct walk *walk)
     return (uintptr_t)cframe;
 }
 
-size_t python_frames(struct python_frame *frames, size_t most)
+size_t python_frames(struct python_frame *frames, size_t most, const void *end)
 {
     struct walk walk = start_walk();
     size_t count = 0, anchored = 0;
 
-    for (; walk.frame && count < most;
+    for (; walk.frame && walk.frame != end && count < most;
          walk.frame = POINTER(walk.frame, walk.layout->frame.previous)) {
         count += read_frame(walk.layout, walk.frame, &frames[count]);
         for (uintptr_t anchor = take_anchor(&walk); anchor && anchored < count; anchored++)

@@ -15,10 +15,14 @@ struct python_frame {
     uintptr_t anchor; /* an address in the native frame that is running it, or 0 */
 };
 
-/* Both see the innermost `most` frames, and none unless the process is running a CPython whose
- * layout is known. Stacks that read differently have different hashes. */
-uint64_t python_hash(size_t most);
-size_t python_frames(struct python_frame *frames, size_t most);
+/* The innermost frame, only to be given as `end` below; or NULL. */
+const void *python_top(void);
+
+/* Both see the innermost `most` frames inside the frame `end`, which may be NULL, and none unless
+ * the process is running a CPython whose layout is known. Stacks that read differently have
+ * different hashes, and an empty one has 0. */
+uint64_t python_hash(size_t most, const void *end);
+size_t python_frames(struct python_frame *frames, size_t most, const void *end);
 
 /* Names are UTF-8, cut to fit. */
 void python_file(const struct python_frame *frame, char *text, size_t capacity);

@@ -44,6 +44,14 @@ FAST_PATH bool tags_put(struct tags *tags, uintptr_t address, size_t size, uint3
     return true;
 }
 
+/* Returns the address's tag, or NO_TAG. */
+static inline uint32_t tags_get(const struct tags *tags, uintptr_t address)
+{
+    const uint32_t *place = tags_mirror(tags, address);
+
+    return place && *place ? *place : (uint32_t)(uintptr_t)map_get(&tags->others, address);
+}
+
 /* Forgets the address, and returns the tag that it had, or NO_TAG. */
 FAST_PATH uint32_t tags_take(struct tags *tags, uintptr_t address)
 {

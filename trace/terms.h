@@ -70,6 +70,29 @@ struct trace_block {
     enum trace_source source;
 };
 
+/* The autograd node that a thread is running. All zeroes outside a backward pass. */
+struct trace_node {
+    const char *type;   /* its C++ type's mangled name */
+    uint32_t site;      /* of the call of `backward`, perhaps on another thread */
+    const void *python; /* the thread's innermost Python frame when the node began, or NULL */
+};
+
+/* A place in the code, for people: "step (train.py:12) in MulBackward0". Empty if unknown. */
+struct trace_name {
+    char text[200];
+};
+
+#define TRACE_HOLDERS 3
+
+/* The lines that hold the most, in order. After the last, `blocks` is 0. */
+struct trace_holders {
+    struct {
+        struct trace_name name;
+        size_t bytes, blocks;
+        bool is_piling_up; /* its blocks come from all along a run that frees most others */
+    } top[TRACE_HOLDERS];
+};
+
 struct trace_failure {
     size_t size; /* as requested */
     enum trace_kind kind;

@@ -149,6 +149,10 @@ CUresult devices_release_handle(uintptr_t handle, const struct call *call);
  * `device`, or of all for NO_DEVICE, goes back, and it is made once more. */
 CUresult devices_rescue(CUdevice device, const struct call *call);
 
+/* Tells the observer's `fail` again of a request that was refused, with the device as it is now,
+ * and fills in `shortage`. False if the device has never been used. */
+bool devices_record_refusal(CUdevice device, struct request *request, struct shortage *shortage);
+
 /* `call` waits for a stream, or for a context; NULL is the current one. */
 CUresult devices_synchronize_stream(CUstream stream, const struct call *call);
 CUresult devices_synchronize_context(CUcontext context, const struct call *call);

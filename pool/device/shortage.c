@@ -88,7 +88,7 @@ static bool is_probe(const struct device *device, size_t size)
     return guess == size && device->said_at == device->serial;
 }
 
-static void report(struct job *job)
+static struct shortage record_refusal(struct job *job)
 {
     struct device *device = job->device;
     struct shortage shortage = {
@@ -113,7 +113,28 @@ static void report(struct job *job)
     ledger_survey(device, &shortage);
 
     devices.observer->fail(device->ordinal, job->stream ? job->stream->label : NULL, &shortage);
-    UNLOCKED(device, (devices.observer->explain(device->ordinal, &shortage), 0));
+    return shortage;
+}
+
+static void report(struct job *job)
+{
+    struct shortage shortage = record_refusal(job);
+
+    UNLOCKED(job->device, (devices.observer->explain(job->device->ordinal, &shortage), 0));
+}
+
+bool devices_record_refusal(CUdevice ordinal, struct request *request, struct shortage *shortage)
+{
+    struct job job = {.device = device_if_used(ordinal), .request = request};
+
+    if (!job.device)
+        return false;
+    lock_acquire(&job.device->lock);
+    struct relaxation relaxation = visit_begin(job.device);
+    *shortage = record_refusal(&job);
+    visit_end(job.device, relaxation);
+    lock_release(&job.device->lock);
+    return true;
 }
 
 static CUresult overcome(struct job *job, uint64_t id, CUresult (*attempt)(struct job *))

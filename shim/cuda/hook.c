@@ -25,12 +25,15 @@ static void *open_driver(const void *clue)
     return handle ? handle : loader_open_holder(clue);
 }
 
-/* Only a function that the driver has can be had from anyone in front of it. */
+/* Only a function that the driver has can be had from anyone in front of it, who may export a
+ * wrapper, or hand one out from its dlsym. */
 static void *find_next(void *handle, const char *name)
 {
     void *own = loader_dlsym(handle, name), *next = own ? loader_dlsym(RTLD_NEXT, name) : NULL;
 
-    return next ? next : own;
+    if (own && (!next || next == own))
+        next = loader_next_dlsym()(handle, name);
+    return next && !loader_is_ours(next) ? next : own;
 }
 
 /* The search takes the loader's lock, whose holder may be on its way here: so ours comes after. */

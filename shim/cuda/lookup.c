@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "process/libraries.h"
+#include "shim/binding.h"
 #include "shim/cuda/hook.h"
-#include "shim/cuda/runtime.h"
 
 #define NO_HOOK HOOK_COUNT
 
@@ -52,9 +52,10 @@ static void *dlsym_absent(void *handle, const char *name)
 static void *dlsym_in_library(void *handle, const char *name)
 {
     enum hook_id id = hook_named(name);
-    void *function = loader_dlsym(handle, name);
+    void *function = loader_next_dlsym()(handle, name);
 
-    if (function && driver_find(function) == DRIVER_READY && is_real(id, function))
+    if (function && driver_find(loader_dlsym(handle, name)) == DRIVER_READY &&
+        is_real(id, function))
         function = hand_out(id, __builtin_return_address(0));
     loader_dlsym(handle, name);
     return function;
@@ -67,18 +68,18 @@ static dlsym_function *choose_for_export(void *handle, const char *name, const v
     bool finds_ours = handle == RTLD_NEXT || loader_is_ours(loader_dlsym(handle, name));
 
     if (finds_ours)
-        return loader_find_beyond_us(name, caller) ? loader_real_dlsym() : dlsym_absent;
+        return loader_find_beyond_us(name, caller) ? loader_next_dlsym() : dlsym_absent;
     if (handle == RTLD_DEFAULT || is_in_hook || hook_named(name) == NO_HOOK)
-        return loader_real_dlsym();
+        return loader_next_dlsym();
     return dlsym_in_library;
 }
 
 dlsym_function *lookup_choose(void *handle, const char *name, const void *caller)
 {
-    if (name[0] == 'c' && name[1] == 'u' &&
-        (hook_named(name) != NO_HOOK || runtime_is_exported(name)))
+    if ((name[0] == 'c' && name[1] == 'u' && hook_named(name) != NO_HOOK) ||
+        binding_is_exported(name))
         return choose_for_export(handle, name, caller);
-    return loader_real_dlsym();
+    return loader_next_dlsym();
 }
 
 /* The variant that cuda.h says a lookup means, among those that we know. */

@@ -8,8 +8,7 @@
 FAST_PATH CUresult allocate(CUdeviceptr *address, size_t size, CUstream stream, const void *caller)
 {
     enum memory_kind kind = stream ? MEMORY_ASYNC : MEMORY_SYNC;
-    struct request request = {kind, size, stream,
-                              .origin = origin_of(runtime_claim_caller(caller), kind)};
+    struct request request = {kind, size, stream, .origin = caller_origin(caller, kind)};
     CUresult result = devices_allocate(&request);
 
     if (likely(result == CUDA_SUCCESS))

@@ -19,7 +19,7 @@ struct request *order_prepare(struct order *order, const void *caller)
 {
     order->call.make = place;
     order->request.call = &order->call;
-    order->request.origin = origin_of(runtime_claim_caller(caller), order->request.kind);
+    order->request.origin = caller_origin(caller, order->request.kind);
     return &order->request;
 }
 

@@ -2,9 +2,8 @@
 #ifndef SHIM_CUDA_ORDER_H
 #define SHIM_CUDA_ORDER_H
 
-#include "process/origin.h"
+#include "shim/cuda/caller.h"
 #include "shim/cuda/hook.h"
-#include "shim/cuda/runtime.h"
 
 struct order {
     struct call call;

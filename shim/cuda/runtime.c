@@ -1,65 +1,25 @@
 #include "shim/cuda/runtime.h"
 
 #include <cuda_runtime_api.h>
-#include <dlfcn.h>
-#include <string.h>
 
-#include "process/libraries.h"
+#include "base/text.h"
+#include "shim/binding.h"
 #include "shim/host/exempt.h"
-#include "shim/loader.h"
 #include "trace/recorder.h"
 
 __typeof__(cudaMallocAsync) cudaMallocAsync_ptsz;
 __typeof__(cudaMallocFromPoolAsync) cudaMallocFromPoolAsync_ptsz;
 __typeof__(cudaFreeAsync) cudaFreeAsync_ptsz;
 
-_Static_assert(RUNTIME_EXPORT_COUNT <= LIBRARY_BINDINGS, "each export needs a binding");
-
 __thread struct runtime_call runtime_call;
 
-static const char *const names[] = {
-#define RUNTIME_NAME(name) #name,
-    RUNTIME_EXPORTS(RUNTIME_NAME)
-#undef RUNTIME_NAME
-};
-
-bool runtime_is_exported(const char *name)
-{
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (strcmp(names[i], name) == 0)
-            return true;
-    return false;
-}
-
-/* After a tail call, the caller may be a library that knows of no runtime. The one that is found is
- * kept loaded, since its address is kept too. */
-SLOW_PATH static void *find_real(enum runtime_export id, const void *caller)
-{
-    void *function = loader_find_beyond_us(names[id], caller);
-
-    if (!function)
-        function = loader_find_in_any(names[id], "libcudart");
-    loader_open_holder(function);
-    dlerror();
-    return function;
-}
-
-FAST_PATH void *real_for(enum runtime_export id, const void *caller)
-{
-    void **known = &library_of(caller)->bindings[id];
-
-    if (unlikely(!load_relaxed(known)))
-        store_relaxed(known, find_real(id, caller));
-    return load_relaxed(known);
-}
-
 /* The body of the export `name`, which asks for `size` bytes, or 0 if it is a free. */
-#define THROUGH_RUNTIME(name, arguments, size)                                            \
-    ({                                                                                    \
-        const void *caller = __builtin_return_address(0);                                 \
-        __typeof__(name) *function = real_for(RUNTIME_##name, caller);                    \
-        struct runtime_call outer = enter(caller);                                        \
-        leave(outer, function ? function arguments : cudaErrorInitializationError, size); \
+#define THROUGH_RUNTIME(name, arguments, size)                                               \
+    ({                                                                                       \
+        __typeof__(name) *function = NEXT(name);                                             \
+        struct runtime_call outer = enter(__builtin_return_address(0));                      \
+        leave(outer, function, function ? function arguments : cudaErrorInitializationError, \
+              size);                                                                         \
     })
 
 FAST_PATH struct runtime_call enter(const void *caller)
@@ -71,15 +31,24 @@ FAST_PATH struct runtime_call enter(const void *caller)
     return outer;
 }
 
-FAST_PATH cudaError_t leave(struct runtime_call outer, cudaError_t result, size_t size)
+/* Another preloaded library may serve a request from memory that it got earlier. */
+SLOW_PATH static void note_missed(const void *function, size_t size)
+{
+    if (!text_starts_with(library_of(function)->name, "libcudart"))
+        return;
+    warn_once("a device allocation by %s never reached gpupool, so it is not pooled, traced or "
+              "capped; was its runtime loaded with RTLD_DEEPBIND, or is a library that wraps dlsym "
+              "ahead of gpupool in LD_PRELOAD?",
+              library_of(runtime_call.caller)->name);
+    trace_missed(size);
+}
+
+FAST_PATH cudaError_t leave(struct runtime_call outer, const void *function, cudaError_t result,
+                            size_t size)
 {
     host_exempt_end();
-    if (unlikely(result == cudaSuccess && size && !runtime_call.has_reached_driver)) {
-        warn_once("a device allocation by %s never reached gpupool, so it is not pooled, traced or "
-                  "capped; was its runtime loaded with RTLD_DEEPBIND?",
-                  library_of(runtime_call.caller)->name);
-        trace_missed(size);
-    }
+    if (unlikely(result == cudaSuccess && size && !runtime_call.has_reached_driver))
+        note_missed(function, size);
     runtime_call = (struct runtime_call){outer.caller, true};
     return result;
 }

@@ -10,6 +10,7 @@
 
 #include "pool/host/heap.h"
 #include "shim/host/sweeper.h"
+#include "shim/loader.h"
 #include "trace/recorder.h"
 
 typedef void handler_t(void);
@@ -68,7 +69,7 @@ void host_watch_forks(void)
 
     /* Outside the once, which must not wait for the loader's lock. */
     if (!load_relaxed(&next_register))
-        store_relaxed(&next_register, dlsym(RTLD_NEXT, "__register_atfork"));
+        store_relaxed(&next_register, loader_dlsym(RTLD_NEXT, "__register_atfork"));
     if (next_register)
         pthread_once(&once, register_handlers);
 }

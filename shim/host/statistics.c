@@ -5,6 +5,7 @@
 #include "shim/host/fork.h"
 #include "shim/host/next.h"
 #include "shim/host/route.h"
+#include "shim/loader.h"
 
 #if !__GLIBC_PREREQ(2, 33)
 struct mallinfo2 {
@@ -27,7 +28,7 @@ EXPORT struct mallinfo2 mallinfo2(void)
 {
     INSIDE_HEAP;
     const struct cache *cache = cache_for_allocating();
-    typeof(mallinfo2) *next = host_route.is_forwarded ? dlsym(RTLD_NEXT, "mallinfo2") : NULL;
+    typeof(mallinfo2) *next = host_route.is_forwarded ? loader_dlsym(RTLD_NEXT, "mallinfo2") : NULL;
 
     if (next)
         return next();

@@ -18,7 +18,7 @@ __attribute__((noinline)) static void compare_with_backtrace(void)
     void **end = frames + backtrace(frames, COUNT_OF(frames));
     void **expected = frames + (frames[1] == caller ? 1 : 2); /* a sanitizer wraps backtrace */
     size_t count = size_min((size_t)(end - expected), STACK_NATIVE_FRAMES);
-    struct call_stack *stack = stack_capture(caller);
+    struct call_stack *stack = stack_capture(caller, NULL);
 
     ck_assert_uint_eq(stack->count, count);
     for (compared = 0; compared < count; compared++)
@@ -56,7 +56,7 @@ static volatile uintptr_t outermost, signal_return;
 
 __attribute__((noinline)) static uintptr_t outermost_frame(void)
 {
-    const struct call_stack *stack = stack_capture(__builtin_return_address(0));
+    const struct call_stack *stack = stack_capture(__builtin_return_address(0), NULL);
 
     return stack->frames[stack->count - 1].native.address;
 }

@@ -1,0 +1,29 @@
+/* The words of the out-of-memory message. */
+#ifndef PROCESS_FAILURE_H
+#define PROCESS_FAILURE_H
+
+#include "pool/device/devices.h"
+#include "trace/terms.h"
+
+/* PyTorch's cache, when it raised its own error. */
+struct cache_failure {
+    size_t size; /* of the tensor */
+    size_t live, reserved;
+    size_t private_idle; /* in the pools of graphs and the like, which no other tensor can use */
+    bool was_refused;    /* by the driver or the limit, and not by a cap of PyTorch's own */
+    struct trace_name asker;
+    struct trace_holders holders; /* none, if tensors aren't recorded */
+};
+
+struct failure {
+    int device;
+    struct request request;
+    struct shortage shortage;
+    struct cache_failure cache; /* its size is 0 for a failure of anything else */
+    const char *trace;          /* the file that records it, or NULL */
+};
+
+/* Writes what was asked for, who holds the memory, and what to change. */
+void failure_say(const struct failure *failure);
+
+#endif

@@ -1,0 +1,165 @@
+#include "shim/torch/cache.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "process/retries.h"
+#include "process/tensors.h"
+#include "shim/binding.h"
+#include "shim/cuda/hook.h"
+#include "shim/loader.h"
+#include "shim/torch/autograd.h"
+#include "shim/torch/cxx.h"
+#include "shim/torch/tracker.h"
+
+#define ALLOCATOR "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
+#define DEVICE_TYPE_CUDA 1
+
+/* c10::Device. */
+struct torch_device {
+    int8_t type, index;
+};
+
+EXPORT int8_t torch_count_devices(void) __asm__(TORCH_COUNT_DEVICES);
+EXPORT void torch_report_usage(void *pointer, int64_t size, size_t live, size_t reserved,
+                               struct torch_device device) __asm__(TORCH_REPORT_USAGE);
+EXPORT void
+torch_report_out_of_memory(int64_t size, size_t live, size_t reserved,
+                           struct torch_device device) __asm__(TORCH_REPORT_OUT_OF_MEMORY);
+
+static enum source {
+    UNDECIDED,
+    DECIDING,
+    TRACKER,
+    PROFILER_HOOK,
+    ERRORS_ONLY, /* tensors aren't wanted, but a retry must still be told from a failure */
+    NO_CACHE,    /* each tensor goes to the driver, or to an allocator of the program's */
+} source;
+
+static bool has_profiler_hook;
+
+static void use_profiler_hook(void)
+{
+    store_relaxed(&source, PROFILER_HOOK);
+    warn_once("this PyTorch's allocator is not one that gpupool recognises, so %s",
+              has_profiler_hook ? "its tensors are recorded with rounded sizes and no streams"
+                                : "only the segments of its cache are recorded, not its tensors");
+}
+
+/* An executable that is linked to PyTorch may hold its own copy of the pointer. */
+static void *find_allocator(const void *caller)
+{
+    void **pointer = loader_dlsym(RTLD_DEFAULT, ALLOCATOR) ?: loader_find_near(ALLOCATOR, caller);
+
+    return pointer ? load_relaxed(pointer) : NULL;
+}
+
+static void choose_source(const void *caller, int devices)
+{
+    void *allocator = find_allocator(caller);
+    const char *type = allocator ? cxx_type_name(allocator) ?: "" : "";
+    bool is_native = strstr(type, "22NativeCachingAllocator");
+
+    has_profiler_hook = loader_find_near(TORCH_REPORT_USAGE, caller);
+    if (!pytorch_is_caching() || strstr(type, "CudaMallocAsync") || strstr(type, "Pluggable")) {
+        store_relaxed(&source, NO_CACHE);
+    } else if (!process_options()->trace_tensors) {
+        store_relaxed(&source, ERRORS_ONLY);
+        if (is_native && loader_find_near(TORCH_REPORT_OUT_OF_MEMORY, caller))
+            retries_start();
+    } else if (is_native && tracker_attach(allocator, devices, use_profiler_hook)) {
+        __atomic_compare_exchange_n(&source, &(enum source){DECIDING}, TRACKER, false,
+                                    __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+        retries_start();
+    } else {
+        use_profiler_hook();
+    }
+}
+
+/* Another thread doesn't wait for the answer: it may hold a lock of PyTorch's that attaching needs.
+ */
+static void decide(const void *caller, int devices)
+{
+    if (!__atomic_compare_exchange_n(&source, &(enum source){UNDECIDED}, DECIDING, false,
+                                     __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        return;
+
+    int saved_errno = errno;
+    choose_source(caller, devices);
+    if (load_relaxed(&source) == TRACKER || load_relaxed(&source) == PROFILER_HOOK)
+        autograd_start();
+    dlerror();
+    errno = saved_errno;
+}
+
+/* For a program that starts the allocator in some other way. Its first segment is recorded only
+ * after the driver has answered, so nothing has been missed. */
+void pytorch_notice_segment(const void *caller)
+{
+    decide(caller, 0);
+}
+
+/* libtorch_cuda calls this just before it initialises the allocator, which does no harm twice. No
+ * thread can be allocating yet. */
+int8_t torch_count_devices(void)
+{
+    const void *caller = __builtin_return_address(0);
+    int8_t count = NEXT(torch_count_devices)();
+
+    if (text_starts_with(library_of(caller)->name, "libtorch_cuda"))
+        decide(caller, count);
+    return count;
+}
+
+/* A tracker tells of a tensor before the profiler hears of it, so one that hasn't never will. */
+SLOW_PATH static void note_usage(const struct cache_event *event, size_t reserved,
+                                 const void *caller)
+{
+    enum source known = load_relaxed(&source);
+    struct cache_event sited = *event;
+
+    if (known == UNDECIDED || known == DECIDING || known == NO_CACHE)
+        return;
+    if (known == TRACKER)
+        use_profiler_hook();
+    retries_start();
+    if (event->action == CACHE_ALLOCATE)
+        retries_close();
+    if (known == ERRORS_ONLY)
+        return;
+    sited.site = event->action == CACHE_ALLOCATE ? autograd_site(caller) : 0;
+    tensors_record_rounded(&sited, reserved);
+}
+
+/* `size` is negative for a free. */
+void torch_report_usage(void *pointer, int64_t size, size_t live, size_t reserved,
+                        struct torch_device device)
+{
+    __typeof__(torch_report_usage) *next = NEXT(torch_report_usage);
+
+    if (device.type == DEVICE_TYPE_CUDA &&
+        unlikely(load_relaxed(&source) != TRACKER || !tracker_has_spoken()))
+        note_usage(&(struct cache_event){size > 0 ? CACHE_ALLOCATE : CACHE_FREE, device.index,
+                                         (uintptr_t)pointer, .size = (size_t)size},
+                   reserved, __builtin_return_address(0));
+    if (next)
+        next(pointer, size, live, reserved, device);
+}
+
+void torch_report_out_of_memory(int64_t size, size_t live, size_t reserved,
+                                struct torch_device device)
+{
+    __typeof__(torch_report_out_of_memory) *next = NEXT(torch_report_out_of_memory);
+    enum source known = device.type == DEVICE_TYPE_CUDA ? load_relaxed(&source) : NO_CACHE;
+
+    hook_begin();
+    if (known == PROFILER_HOOK)
+        tensors_fail(device.index, (size_t)size, autograd_site(__builtin_return_address(0)));
+    if (known == ERRORS_ONLY)
+        tensors_fail_unrecorded(device.index, (size_t)size, live, reserved);
+    hook_leave();
+    if (next)
+        next(size, live, reserved, device);
+}

@@ -1,0 +1,151 @@
+#include "shim/torch/cxx.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/object.h"
+#include "base/text.h"
+
+#define MOST_SLOTS 256
+#define NO_SLOT MOST_SLOTS
+
+/* A vtable's symbol begins with an offset and the type, and an object points just past them. */
+#define VTABLE_HEAD 2
+
+struct vtable {
+    void *const *slots;
+    size_t count;
+};
+
+static bool is_method(const char *symbol, struct cxx_method method)
+{
+    size_t length = strlen(symbol), ending = strlen(method.ending);
+
+    return strstr(symbol, method.name) && length >= ending &&
+           strcmp(symbol + length - ending, method.ending) == 0;
+}
+
+struct image {
+    const char *bytes;
+    size_t size;
+};
+
+static bool holds(struct image image, uint64_t offset, uint64_t size)
+{
+    return offset <= image.size && size <= image.size - offset;
+}
+
+/* Returns the function's position in the library, or 0. */
+static uintptr_t search_symbols(struct image image, const ElfW(Shdr) * table,
+                                const ElfW(Shdr) * names, const char *prefix,
+                                struct cxx_method method)
+{
+    if (!holds(image, table->sh_offset, table->sh_size) || !names->sh_size ||
+        !holds(image, names->sh_offset, names->sh_size) ||
+        image.bytes[names->sh_offset + names->sh_size - 1])
+        return 0;
+
+    const ElfW(Sym) *symbols = (const void *)(image.bytes + table->sh_offset);
+    for (size_t i = 0; i < table->sh_size / sizeof(*symbols); i++) {
+        const char *name = image.bytes + names->sh_offset + symbols[i].st_name;
+
+        if (symbols[i].st_name < names->sh_size && text_starts_with(name, prefix) &&
+            is_method(name, method))
+            return symbols[i].st_value;
+    }
+    return 0;
+}
+
+static uintptr_t search_image(struct image image, const char *prefix, struct cxx_method method)
+{
+    const ElfW(Ehdr) *header = (const void *)image.bytes;
+
+    if (!holds(image, 0, sizeof(*header)) ||
+        !holds(image, header->e_shoff, header->e_shnum * sizeof(ElfW(Shdr))))
+        return 0;
+
+    const ElfW(Shdr) *sections = (const void *)(image.bytes + header->e_shoff);
+    for (const ElfW(Shdr) *table = sections; table < sections + header->e_shnum; table++)
+        if (table->sh_type == SHT_SYMTAB && table->sh_link < header->e_shnum)
+            return search_symbols(image, table, &sections[table->sh_link], prefix, method);
+    return 0;
+}
+
+static uintptr_t search_file(const char *path, const char *prefix, struct cxx_method method)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    void *bytes = MAP_FAILED;
+    struct stat status;
+
+    if (descriptor < 0)
+        return 0;
+    if (fstat(descriptor, &status) == 0)
+        bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    close(descriptor);
+    if (bytes == MAP_FAILED)
+        return 0;
+
+    uintptr_t position =
+        search_image((struct image){bytes, (size_t)status.st_size}, prefix, method);
+    munmap(bytes, (size_t)status.st_size);
+    return position;
+}
+
+/* The file may have been replaced since it was loaded, so the answer must be in the vtable too. */
+static size_t slot_by_symbol_table(struct vtable vtable, const struct object *library,
+                                   const char *prefix, struct cxx_method method)
+{
+    uintptr_t position = search_file(library->path, prefix, method);
+
+    for (size_t slot = 0; position && slot < vtable.count; slot++)
+        if ((uintptr_t)vtable.slots[slot] == library->bias + position)
+            return slot;
+    return NO_SLOT;
+}
+
+/* A linker may fold methods that have the same code into one, whose slot is then unknown. */
+static size_t slot_by_sibling(const void *sibling, struct cxx_method method)
+{
+    const ElfW(Sym) *symbol = NULL;
+    size_t found = NO_SLOT;
+    Dl_info info;
+
+    if (!sibling || !dladdr1(sibling, &info, (void **)&symbol, RTLD_DL_SYMENT) || !symbol)
+        return NO_SLOT;
+    for (size_t i = VTABLE_HEAD; i < symbol->st_size / sizeof(void *); i++) {
+        void *function = ((void *const *)sibling)[i];
+
+        if (!dladdr(function, &info) || info.dli_saddr != function || !info.dli_sname ||
+            !is_method(info.dli_sname, method))
+            continue;
+        if (found != NO_SLOT)
+            return NO_SLOT;
+        found = i - VTABLE_HEAD;
+    }
+    return found;
+}
+
+void *cxx_find_method(const void *object, const char *prefix, const void *sibling,
+                      struct cxx_method method)
+{
+    struct vtable vtable = {*(void *const *const *)object, 0};
+    struct object library = {.address = (uintptr_t)vtable.slots};
+
+    /* Its length is not recorded, but it can't reach beyond the segment that it is in. */
+    object_find(&library);
+    while (vtable.count < MOST_SLOTS &&
+           object_segment(library.headers, library.header_count,
+                          (uintptr_t)&vtable.slots[vtable.count] - library.bias))
+        vtable.count++;
+    if (!vtable.count)
+        return NULL;
+
+    size_t slot = slot_by_symbol_table(vtable, &library, prefix, method);
+    if (slot == NO_SLOT)
+        slot = slot_by_sibling(sibling, method);
+    return slot < vtable.count ? vtable.slots[slot] : NULL;
+}

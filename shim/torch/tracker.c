@@ -1,0 +1,164 @@
+#include "shim/torch/tracker.h"
+
+#include <string.h>
+
+#include "base/arch.h"
+#include "process/retries.h"
+#include "process/tensors.h"
+#include "shim/cuda/hook.h"
+#include "shim/loader.h"
+#include "shim/torch/autograd.h"
+#include "shim/torch/cxx.h"
+
+#define NATIVE_METHODS "_ZN3c104cuda20CUDACachingAllocator6Native22NativeCachingAllocator"
+#define PLUGGABLE_VTABLE "_ZTVN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocatorE"
+
+/* The entry's namespace differs between versions. */
+static const struct cxx_method attach_method = {"27attachAllocatorTraceTrackerESt8functionIFvRK",
+                                                "10TraceEntryEEE"};
+static const struct cxx_method init_method = {"Allocator4initE", "4initEi"};
+
+/* No block is smaller than this, or less aligned. */
+#define TENSOR_ALIGNMENT 256
+
+enum action {
+    ALLOC,
+    FREE_REQUESTED,
+    FREE_COMPLETED,
+    SEGMENT_ALLOC,
+    SEGMENT_FREE,
+    SEGMENT_MAP,
+    SEGMENT_UNMAP,
+    SNAPSHOT,
+    OUT_OF_MEMORY, /* later ones only add notes */
+};
+
+/* How PyTorch's TraceEntry begins. */
+struct entry {
+    uint32_t action;
+    int8_t device;
+    uintptr_t address;
+    void *context[2];
+    uintptr_t stream;
+    size_t size;
+    uint64_t pool[2]; /* before 2.8, a time and then nothing */
+};
+
+/* libstdc++'s std::function. */
+struct function {
+    void *storage[2];
+    bool (*manage)(void **target, const void *source, int operation);
+    void (*invoke)(const void *storage, const struct entry *entry);
+};
+
+static void (*on_distrust)(void);
+static bool has_spoken, is_distrusted;
+
+/* A pool's identifier is a pair of small counts, and no clock reads as small as they are. */
+static bool has_pool(const struct entry *entry)
+{
+    return !(entry->pool[0] >> 32) && !(entry->pool[1] >> 32);
+}
+
+static bool is_range(const struct entry *entry, size_t alignment)
+{
+    return entry->address && entry->size && entry->address % alignment == 0 &&
+           !((entry->address | entry->size) >> ARCH_ADDRESS_BITS);
+}
+
+static bool record(const struct entry *entry, enum cache_action action, uint32_t site)
+{
+    struct cache_event event = {action,      entry->device, entry->address,
+                                entry->size, entry->stream, .site = site};
+    bool is_segment = action == CACHE_GROW || action == CACHE_SHRINK;
+
+    if (has_pool(entry))
+        memcpy(event.pool, entry->pool, sizeof(event.pool));
+    return is_range(entry, TENSOR_ALIGNMENT) && (!is_segment || entry->size % ARCH_PAGE == 0) &&
+           tensors_record(&event);
+}
+
+static bool record_failure(const struct entry *entry, uint32_t site)
+{
+    if (!entry->size || entry->device < 0)
+        return false;
+    hook_begin();
+    tensors_fail(entry->device, entry->size, site);
+    hook_leave();
+    return true;
+}
+
+/* Nothing vouches for the layout but the entries themselves. So each must be an aligned range, and
+ * tensors must fit in the segments that their stream and pool have been given: a version that moves
+ * a field or renumbers the actions fails that by its first tensor. */
+static bool take(const struct entry *entry, const void *caller)
+{
+    switch (entry->action) {
+    case ALLOC:
+        retries_close();
+        return record(entry, CACHE_ALLOCATE, autograd_site(caller));
+    case FREE_REQUESTED:
+        return record(entry, CACHE_REQUEST_FREE, 0);
+    case FREE_COMPLETED:
+        return record(entry, CACHE_FREE, 0);
+    case SEGMENT_ALLOC:
+    case SEGMENT_MAP:
+        return record(entry, CACHE_GROW, 0);
+    case SEGMENT_FREE:
+    case SEGMENT_UNMAP:
+        return record(entry, CACHE_SHRINK, 0);
+    case OUT_OF_MEMORY:
+        return record_failure(entry, autograd_site(caller));
+    default:
+        return true;
+    }
+}
+
+static void invoke(const void *storage, const struct entry *entry)
+{
+    (void)storage;
+    if (unlikely(load_relaxed(&is_distrusted)))
+        return;
+    if (unlikely(!take(entry, __builtin_return_address(0)))) {
+        store_relaxed(&is_distrusted, true);
+        on_distrust();
+    } else if (unlikely(!load_relaxed(&has_spoken)) && entry->action == ALLOC) {
+        store_relaxed(&has_spoken, true);
+    }
+}
+
+/* There is nothing to copy or destroy, and a request for its type or its address gets NULL. */
+static bool manage(void **target, const void *source, int operation)
+{
+    (void)source;
+    (void)operation;
+    *target = NULL;
+    return false;
+}
+
+static void *find_method(const void *allocator, struct cxx_method method)
+{
+    const void *sibling = loader_find_in_any(PLUGGABLE_VTABLE, "libtorch_cuda.")
+                              ?: loader_find_in_any(PLUGGABLE_VTABLE, "libtorch_python");
+
+    return cxx_find_method(allocator, NATIVE_METHODS, sibling, method);
+}
+
+bool tracker_attach(void *allocator, int devices, void (*distrust)(void))
+{
+    void (*attach)(void *, struct function *) = find_method(allocator, attach_method);
+    void (*init)(void *, int) = devices ? find_method(allocator, init_method) : NULL;
+
+    if (!attach || (devices && !init))
+        return false;
+    on_distrust = distrust;
+    if (devices)
+        init(allocator, devices);
+    attach(allocator, &(struct function){.manage = manage, .invoke = invoke});
+    return true;
+}
+
+bool tracker_has_spoken(void)
+{
+    return load_relaxed(&has_spoken);
+}

@@ -1,0 +1,16 @@
+/* The callback that PyTorch's own allocator makes on each of its events, under its device's lock.
+ */
+#ifndef SHIM_TORCH_TRACKER_H
+#define SHIM_TORCH_TRACKER_H
+
+#include <stdbool.h>
+
+/* Attaches to `allocator`, which is the native one. It must have been initialised, unless
+ * `devices` says for how many to do that first. False if its methods can't be found. There is no
+ * way to detach. `distrust` is called, and nothing more is recorded, if an entry makes no sense. */
+bool tracker_attach(void *allocator, int devices, void (*distrust)(void));
+
+/* Whether it has told of any tensor. */
+bool tracker_has_spoken(void);
+
+#endif

@@ -2,7 +2,7 @@
 
 #include "process/explain.h"
 
-static bool has_started;
+static bool is_expected;
 
 __thread bool is_retry_open;
 static __thread struct {
@@ -11,14 +11,14 @@ static __thread struct {
     struct shortage shortage;
 } refusal;
 
-void retries_start(void)
+void retries_expect(bool is_told)
 {
-    store_relaxed(&has_started, true);
+    store_relaxed(&is_expected, is_told);
 }
 
 bool retries_covers(const struct request *request)
 {
-    return request->origin.role == ORIGIN_CACHE && load_relaxed(&has_started) &&
+    return request->origin.role == ORIGIN_CACHE && load_relaxed(&is_expected) &&
            (request->kind == MEMORY_SYNC || request->kind == MEMORY_VIRTUAL) &&
            request != &refusal.request;
 }

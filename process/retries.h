@@ -6,9 +6,8 @@
 
 #include "process/failure.h"
 
-/* Says that PyTorch will tell us which of those happened. Until then, every refusal is a failure.
- */
-void retries_start(void);
+/* Says whether PyTorch will tell us which of those happened. If not, every refusal is a failure. */
+void retries_expect(bool is_told);
 
 bool retries_covers(const struct request *request);
 

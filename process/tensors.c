@@ -18,7 +18,7 @@ struct free_list {
     bool is_private;
 };
 
-/* PyTorch's own lock on the device makes ours uncontended, but is not ours to rely on. */
+/* The lock is for an allocator that we don't recognise, which may hold none of its own. */
 static struct cache {
     _Alignas(CACHE_LINE) struct lock lock;
     struct free_list *last; /* that was used, or NULL */
@@ -121,11 +121,8 @@ bool tensors_record(const struct cache_event *event)
         return is_inherited;
 
     struct cache *cache = &caches[event->device];
-    lock_acquire(&cache->lock);
     struct free_list *list = list_for(cache, event);
-    bool is_true = list && record(cache, list, event);
-    lock_release(&cache->lock);
-    return is_true;
+    return list && record(cache, list, event);
 }
 
 void tensors_record_rounded(const struct cache_event *event, size_t reserved)

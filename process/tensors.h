@@ -1,5 +1,4 @@
-/* Passes what PyTorch's cache does on to the trace. All are safe from any thread, and may be called
- * under PyTorch's own locks. */
+/* Passes what PyTorch's cache does on to the trace. All may be called under PyTorch's own locks. */
 #ifndef PROCESS_TENSORS_H
 #define PROCESS_TENSORS_H
 
@@ -23,7 +22,8 @@ struct cache_event {
     uint32_t site;    /* of an allocation */
 };
 
-/* Returns false, and records nothing, if the event can't be true after those before it. */
+/* Returns false, and records nothing, if the event can't be true after those before it. The caller
+ * holds PyTorch's lock on the device, which is all that serialises this with the rest. */
 bool tensors_record(const struct cache_event *event);
 
 /* For a cache that tells only of allocations and frees, with rounded sizes and no stream, and of

@@ -3,7 +3,7 @@
 .PHONY: check check-tools bench
 check: check-tools check-unit check-sim check-host check-device check-api check-sanitizers check-apps
 
-bench: bench-device bench-memory bench-host bench-trace bench-stacks
+bench: bench-device bench-memory bench-host bench-trace bench-stacks bench-tensors
 
 # First in `check`, so that a user who must install these by hand is told of them all at once.
 check-tools:

@@ -149,7 +149,7 @@ static void copy_class_name(const char *mangled, char *name, size_t capacity)
 
 static uint32_t add_node(struct sites *sites, struct store *store, const struct trace_node *node)
 {
-    copy_class_name(node->type, sites->scratch, sizeof(sites->scratch));
+    copy_class_name(*node->type, sites->scratch, sizeof(sites->scratch));
 
     struct file_site frame = {.name = add_text(sites, store, sites->scratch), .caller = node->site};
     return add_named(sites, store, frame, SITE_NODE);

@@ -25,6 +25,7 @@ enum {
     OBJECT_TYPE = 8,
     OBJECT_LENGTH = 16,
     TYPE_BASIC_SIZE = 32,
+    BYTES_HASH = 24,
     BYTES_DATA = 32,
     STRING_HASH = 24,
     STRING_STATE = 32,
@@ -200,8 +201,11 @@ FAST_PATH uint64_t hash_string(const struct layout *layout, const char *object)
     return hash_bytes(string.data, string.length * string.width);
 }
 
-/* Freed code's address is soon another's. Since 3.12 a serial number tells them apart. Before, it
- * takes their names and their table of lines, as far as the instruction can be expected to lie. */
+/* Freed code's address is soon another's. Since 3.12 a serial number tells them apart. Before, the
+ * compiler leaves a hash in the table of lines, and that and the names tell apart the code that a
+ * program makes as it runs. Most frames come from a .pyc file instead and have no such hash.
+ * Reading their text would cost more than all the rest, so they go by where their parts lie: to be
+ * taken for such code, its successor must match in each address and size, and in its first line. */
 FAST_PATH uint64_t hash_frame(const struct layout *layout, const struct python_frame *frame)
 {
     const char *code = frame->code;
@@ -211,13 +215,17 @@ FAST_PATH uint64_t hash_frame(const struct layout *layout, const struct python_f
         return stack_mix((uintptr_t)code, 0) ^ (version << 32 | frame->instruction);
 
     const char *lines = POINTER(code, layout->code.lines);
-    size_t size = FIELD(size_t, lines, OBJECT_LENGTH);
-    uint64_t first_line = FIELD(uint32_t, code, layout->code.first_line);
+    const char *file = POINTER(code, layout->code.file), *name = POINTER(code, layout->code.name);
+    uint64_t place = (uint64_t)FIELD(uint32_t, code, layout->code.first_line) << 44 ^
+                     FIELD(uint64_t, lines, OBJECT_LENGTH) << 22 ^ frame->instruction;
+    int64_t known = FIELD(int64_t, lines, BYTES_HASH);
 
-    return stack_mix(hash_string(layout, POINTER(code, layout->code.file)), size) +
-           stack_mix(hash_string(layout, POINTER(code, layout->code.name)),
-                     first_line << 32 | frame->instruction) +
-           hash_bytes(lines + BYTES_DATA, size_min(size, 4 * frame->instruction + 32));
+    if (likely(known == -1))
+        return stack_mix((uintptr_t)code ^ (uintptr_t)lines << 16,
+                         (uintptr_t)file << 8 ^ (uintptr_t)name << 24) ^
+               place;
+    return stack_mix(hash_string(layout, file), (uint64_t)known) +
+           stack_mix(hash_string(layout, name), place);
 }
 
 const void *python_top(void)
@@ -225,20 +233,31 @@ const void *python_top(void)
     return start_walk().frame;
 }
 
-uint64_t python_hash(size_t most, const void *end)
+FAST_PATH uint64_t hash_frames(const struct layout *layout, const char *top, const void *end,
+                               size_t most)
 {
-    struct walk walk = start_walk();
     struct python_frame frame;
     uint64_t hash = 0;
 
-    for (; walk.frame && walk.frame != end && most;
-         walk.frame = POINTER(walk.frame, walk.layout->frame.previous)) {
-        if (read_frame(walk.layout, walk.frame, &frame)) {
-            hash = stack_mix(hash, hash_frame(walk.layout, &frame));
+    for (; top && top != end && most; top = POINTER(top, layout->frame.previous)) {
+        if (read_frame(layout, top, &frame)) {
+            hash = stack_mix(hash, hash_frame(layout, &frame));
             most--;
         }
     }
     return hash;
+}
+
+/* Each version gets a copy of the loop, with its offsets as constants. */
+uint64_t python_hash(size_t most, const void *end)
+{
+    struct walk walk = start_walk();
+
+#pragma GCC unroll 8
+    for (size_t i = 0; i < COUNT_OF(layouts); i++)
+        if (walk.layout == &layouts[i])
+            return hash_frames(&layouts[i], walk.frame, end, most);
+    return 0;
 }
 
 /* One native call of the interpreter runs one or more frames. If this is the outermost of them,

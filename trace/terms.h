@@ -70,11 +70,11 @@ struct trace_block {
     enum trace_source source;
 };
 
-/* The autograd node that a thread is running. All zeroes outside a backward pass. */
+/* The autograd node that a thread is running. */
 struct trace_node {
-    const char *type;   /* its C++ type's mangled name */
-    uint32_t site;      /* of the call of `backward`, perhaps on another thread */
-    const void *python; /* the thread's innermost Python frame when the node began, or NULL */
+    const char *const *type; /* where its C++ type's mangled name is; read once for each site */
+    uint32_t site;           /* of the call of `backward`, perhaps on another thread */
+    const void *python;      /* the thread's innermost Python frame when the node began, or NULL */
 };
 
 /* A place in the code, for people: "step (train.py:12) in MulBackward0". Empty if unknown. */

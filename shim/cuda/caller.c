@@ -6,14 +6,16 @@
 #include "shim/torch/cache.h"
 #include "trace/stack.h"
 
+/* A library that wraps a lookup can hand out wrappers that it doesn't export. */
 static bool wraps_allocation(const struct library *library, const void *address)
 {
-    static const char *const allocators[] = {"cudaMalloc", "cudaMallocAsync", "cuMemAlloc_v2",
-                                             "cuMemAllocAsync", "cuMemCreate"};
+    static const char *const symbols[] = {"cudaMalloc",       "cudaMallocAsync",    "cuMemAlloc_v2",
+                                          "cuMemAllocAsync",  "cuMemCreate",        "dlsym",
+                                          "cuGetProcAddress", "cuGetProcAddress_v2"};
     bool wraps = false;
 
-    for (size_t i = 0; i < COUNT_OF(allocators) && !wraps; i++) {
-        const void *function = loader_find_near(allocators[i], address);
+    for (size_t i = 0; i < COUNT_OF(symbols) && !wraps; i++) {
+        const void *function = loader_find_near(symbols[i], address);
 
         wraps = function && library_of(function) == library;
     }

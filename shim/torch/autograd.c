@@ -29,6 +29,7 @@ static bool has_started;
  */
 static struct map tasks;
 static struct lock tasks_lock;
+static uint64_t tasks_begun;
 
 /* An exception leaves the hook without running any more of it, and C has no way to notice. But the
  * next call that the engine makes then overwrites the hook's return address. So the node is still
@@ -69,6 +70,7 @@ static void *execute(execute_task *next, const void *caller, void *future, void 
     uintptr_t key = (uintptr_t)task->object, site = autograd_site(caller);
     lock_acquire(&tasks_lock);
     map_put(&tasks, key, (void *)site);
+    store_relaxed(&tasks_begun, tasks_begun + 1);
     lock_release(&tasks_lock);
 
     void *result = next(future, engine, task, root, inputs);
@@ -93,12 +95,23 @@ void *torch_execute_intrusive(void *future, void *engine, const struct shared_po
                    root, inputs);
 }
 
+/* A task has thousands of nodes, and its address is another's only once that one has begun. */
 static uint32_t site_of_task(const void *task)
 {
-    lock_acquire(&tasks_lock);
-    uintptr_t site = (uintptr_t)map_get(&tasks, (uintptr_t)task);
-    lock_release(&tasks_lock);
-    return (uint32_t)site;
+    static __thread struct {
+        const void *task;
+        uint64_t begun;
+        uint32_t site;
+    } last;
+
+    if (unlikely(last.task != task || last.begun != load_relaxed(&tasks_begun))) {
+        lock_acquire(&tasks_lock);
+        last.task = task;
+        last.begun = tasks_begun;
+        last.site = (uint32_t)(uintptr_t)map_get(&tasks, (uintptr_t)task);
+        lock_release(&tasks_lock);
+    }
+    return last.site;
 }
 
 /* A node may run a whole backward pass of its own, as checkpointing does, so these nest. */
@@ -109,10 +122,10 @@ void torch_evaluate_node(void *engine, const struct shared_pointer *task, const 
     struct evaluation outer = evaluation;
 
     if (load_relaxed(&has_started))
-        evaluation = (struct evaluation){
-            {cxx_type_name(node) ?: "", site_of_task(task->object), python_top()},
-            (const void *const *)__builtin_frame_address(0) + 1,
-            __builtin_return_address(0)};
+        evaluation =
+            (struct evaluation){{cxx_type_name(node), site_of_task(task->object), python_top()},
+                                (const void *const *)__builtin_frame_address(0) + 1,
+                                __builtin_return_address(0)};
     next(engine, task, node, inputs, queue);
     evaluation = outer;
 }

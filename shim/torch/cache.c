@@ -38,10 +38,12 @@ static enum source {
     NO_CACHE,    /* each tensor goes to the driver, or to an allocator of the program's */
 } source;
 
-static bool has_profiler_hook;
+static bool has_profiler_hook, has_failure_hook, has_asked_for_segment;
 
+/* The hook may exist and yet not be called, so retries wait until it has been. */
 static void use_profiler_hook(void)
 {
+    retries_expect(false);
     store_relaxed(&source, PROFILER_HOOK);
     warn_once("this PyTorch's allocator is not one that gpupool recognises, so %s",
               has_profiler_hook ? "its tensors are recorded with rounded sizes and no streams"
@@ -59,20 +61,23 @@ static void *find_allocator(const void *caller)
 static void choose_source(const void *caller, int devices)
 {
     void *allocator = find_allocator(caller);
-    const char *type = allocator ? cxx_type_name(allocator) ?: "" : "";
+    const char *type = allocator ? *cxx_type_name(allocator) : "";
     bool is_native = strstr(type, "22NativeCachingAllocator");
 
     has_profiler_hook = loader_find_near(TORCH_REPORT_USAGE, caller);
+    has_failure_hook = has_profiler_hook && loader_find_near(TORCH_REPORT_OUT_OF_MEMORY, caller);
     if (!pytorch_is_caching() || strstr(type, "CudaMallocAsync") || strstr(type, "Pluggable")) {
         store_relaxed(&source, NO_CACHE);
     } else if (!process_options()->trace_tensors) {
         store_relaxed(&source, ERRORS_ONLY);
-        if (is_native && loader_find_near(TORCH_REPORT_OUT_OF_MEMORY, caller))
-            retries_start();
+        retries_expect(is_native && has_failure_hook);
     } else if (is_native && tracker_attach(allocator, devices, use_profiler_hook)) {
-        __atomic_compare_exchange_n(&source, &(enum source){DECIDING}, TRACKER, false,
-                                    __ATOMIC_RELAXED, __ATOMIC_RELAXED);
-        retries_start();
+        /* Only the hooks would show that the tracker is silent. Without them it must speak first.
+         */
+        if (__atomic_compare_exchange_n(&source, &(enum source){DECIDING}, TRACKER, false,
+                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED) &&
+            has_failure_hook)
+            retries_expect(true);
     } else {
         use_profiler_hook();
     }
@@ -99,6 +104,15 @@ static void decide(const void *caller, int devices)
 void pytorch_notice_segment(const void *caller)
 {
     decide(caller, 0);
+    store_relaxed(&has_asked_for_segment, true);
+}
+
+/* A tracker tells of every segment, and of every failure to get one. */
+__attribute__((destructor)) static void notice_silent_tracker(void)
+{
+    if (load_relaxed(&source) == TRACKER && load_relaxed(&has_asked_for_segment) &&
+        !tracker_was_called())
+        use_profiler_hook();
 }
 
 /* libtorch_cuda calls this just before it initialises the allocator, which does no harm twice. No
@@ -124,7 +138,7 @@ SLOW_PATH static void note_usage(const struct cache_event *event, size_t reserve
         return;
     if (known == TRACKER)
         use_profiler_hook();
-    retries_start();
+    retries_expect(has_failure_hook);
     if (event->action == CACHE_ALLOCATE)
         retries_close();
     if (known == ERRORS_ONLY)

@@ -4,13 +4,14 @@
 
 #include <stddef.h>
 
-/* The mangled name of the type of an object that has virtual methods; or NULL, if it was compiled
- * without run-time type information. */
-static inline const char *cxx_type_name(const void *object)
+/* Where the mangled name is of the type of an object that has virtual methods. It is empty if that
+ * was compiled without run-time type information. */
+static inline const char *const *cxx_type_name(const void *object)
 {
+    static const char *const unknown = "";
     const char *const *const *vtable = *(const char *const *const *const *)object;
 
-    return vtable[-1] ? vtable[-1][1] : NULL;
+    return vtable[-1] ? &vtable[-1][1] : &unknown;
 }
 
 /* A method, by parts of its mangled name: the one that has its own name, and the end. */

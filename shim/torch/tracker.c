@@ -52,7 +52,7 @@ struct function {
 };
 
 static void (*on_distrust)(void);
-static bool has_spoken, is_distrusted;
+static bool was_called, has_spoken, is_distrusted;
 
 /* A pool's identifier is a pair of small counts, and no clock reads as small as they are. */
 static bool has_pool(const struct entry *entry)
@@ -122,8 +122,12 @@ static void invoke(const void *storage, const struct entry *entry)
     if (unlikely(!take(entry, __builtin_return_address(0)))) {
         store_relaxed(&is_distrusted, true);
         on_distrust();
-    } else if (unlikely(!load_relaxed(&has_spoken)) && entry->action == ALLOC) {
-        store_relaxed(&has_spoken, true);
+    } else if (unlikely(!load_relaxed(&has_spoken))) {
+        store_relaxed(&was_called, true);
+        if (entry->action == ALLOC) {
+            store_relaxed(&has_spoken, true);
+            retries_expect(true);
+        }
     }
 }
 
@@ -156,6 +160,11 @@ bool tracker_attach(void *allocator, int devices, void (*distrust)(void))
         init(allocator, devices);
     attach(allocator, &(struct function){.manage = manage, .invoke = invoke});
     return true;
+}
+
+bool tracker_was_called(void)
+{
+    return load_relaxed(&was_called);
 }
 
 bool tracker_has_spoken(void)

@@ -10,7 +10,8 @@
  * way to detach. `distrust` is called, and nothing more is recorded, if an entry makes no sense. */
 bool tracker_attach(void *allocator, int devices, void (*distrust)(void));
 
-/* Whether it has told of any tensor. */
+/* Whether it has told of anything, and whether of any tensor. */
+bool tracker_was_called(void);
 bool tracker_has_spoken(void);
 
 #endif

@@ -1,10 +1,12 @@
 /* A snapshot from torch.cuda.memory._dump_snapshot: the allocator's final state, and the newest
  * events that led to it. Undoing those events gives the state at which they began, which is entered
- * first. Segments become chunks, and a block is live until its free is requested. */
+ * first. Segments become chunks, and a block is live until its free is requested; or until it
+ * completes, in a recording that skipped the requests. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/size.h"
+#include "base/text.h"
 #include "cli/import/formats.h"
 #include "cli/import/ranges.h"
 #include "cli/import/unpickle.h"
@@ -25,6 +27,7 @@ struct device {
     const struct value *events;
     uint64_t start_us;
     enum trace_source source; /* pooled, unless the segments are unknown */
+    bool lacks_requests;
 
     struct ranges segments;
     struct block *blocks; /* each that was ever a candidate for the first state */
@@ -113,7 +116,7 @@ static uint32_t site_of(struct builder *builder, const struct value *owner)
     return frames->note;
 }
 
-static struct entry read_entry(struct value *dict)
+static struct entry read_entry(const struct device *device, struct value *dict)
 {
     static const struct {
         const char *name;
@@ -131,6 +134,8 @@ static struct entry read_entry(struct value *dict)
     for (size_t i = 0; i < COUNT_OF(actions); i++)
         if (strcmp(name, actions[i].name) == 0)
             entry.action = actions[i].action;
+    if (device->lacks_requests && strcmp(name, "free_completed") == 0)
+        entry.action = FREE;
     entry.is_whole =
         *name && (entry.action == IGNORED || (value_get(dict, "size", VALUE_NUMBER) &&
                                               (entry.block.address || entry.action == FAIL)));
@@ -162,6 +167,12 @@ static void add_block(struct device *device, struct block block)
     entry->value = (void *)device->block_count;
 }
 
+static bool is_live(const struct device *device, const char *state)
+{
+    return device->lacks_requests ? text_starts_with(state, "active_")
+                                  : strcmp(state, "active_allocated") == 0;
+}
+
 static void read_segment(struct device *device, const struct value *segment)
 {
     const struct value *blocks = list_of(segment, "blocks");
@@ -181,7 +192,7 @@ static void read_segment(struct device *device, const struct value *segment)
             builder_complain(device->builder, "one of its blocks is no block, or is listed twice");
             return;
         }
-        if (strcmp(text_of(block, "state"), "active_allocated") == 0)
+        if (is_live(device, text_of(block, "state")))
             add_block(device, (struct block){address, number_of(block, "requested_size", size),
                                              number_of(segment, "stream", 0), block});
         address += size;
@@ -258,10 +269,20 @@ static void redo(struct device *device, struct entry entry)
     }
 }
 
+static bool has_action(const struct value *events, const char *action)
+{
+    for (size_t i = 0; i < events->count; i++)
+        if (strcmp(text_of(events->items[i], "action"), action) == 0)
+            return true;
+    return false;
+}
+
 static void read_device(struct device *device, const struct value *segments)
 {
     const struct value *events = device->events;
 
+    device->lacks_requests =
+        !has_action(events, "free_requested") && has_action(events, "free_completed");
     for (size_t i = 0; i < segments->count && !builder_is_spent(device->builder); i++) {
         if (number_of(segments->items[i], "device", 0) == device->number) {
             builder_locate(device->builder, "segment", i);
@@ -270,11 +291,11 @@ static void read_device(struct device *device, const struct value *segments)
     }
     builder_locate(device->builder, NULL, 0);
     for (size_t i = events->count; i-- > 0 && !builder_is_spent(device->builder);)
-        undo(device, read_entry(events->items[i]));
+        undo(device, read_entry(device, events->items[i]));
     enter_first_state(device);
     for (size_t i = 0; i < events->count && !builder_is_spent(device->builder); i++) {
         builder_locate(device->builder, "event", i);
-        redo(device, read_entry(events->items[i]));
+        redo(device, read_entry(device, events->items[i]));
     }
     free(device->segments.items);
     free(device->blocks);

@@ -219,6 +219,23 @@ def test_a_snapshot_begins_with_what_was_already_live(report, dump, saved, proto
     assert big["caller"].startswith("forward (model.py:12)")
 
 
+def test_a_snapshot_that_skipped_requests_frees_on_completion(report, saved):
+    """It began with 5 MiB live, and ends with 3 MiB whose free has yet to complete."""
+    base = 1 << 40
+    steps = [(action, base, 10 * MIB) for _ in range(20) for action in ("alloc", "free_completed")]
+    steps.append(("free_completed", base + 10 * MIB, 5 * MIB))
+    trace = [{"action": action, "addr": at, "size": size} for action, at, size in steps]
+    blocks = [
+        {"size": 17 * MIB, "state": "inactive"},
+        {"size": 3 * MIB, "state": "active_pending_free"},
+    ]
+    segment = {"address": base, "total_size": 20 * MIB, "blocks": blocks}
+    totals = report(saved(pickle.dumps({"segments": [segment], "device_traces": [trace]})))[
+        "device"
+    ]
+    assert (totals["peak_live_bytes"], totals["live_bytes"]) == (18 * MIB, 3 * MIB)
+
+
 def test_a_snapshot_keeps_its_frames(gpupool, saved):
     path = saved(pickle.dumps(snapshot()))
     folded = gpupool("export", path, "--format", "folded", "--at", "end", "-o", "-").stdout

@@ -1,11 +1,7 @@
 #include "cli/caches.h"
 
-#include <string.h>
-
+#include "trace/read/outside.h"
 #include "trace/summary.h"
-
-/* The cache is a few frames from the call, whatever lies beyond. */
-#define DEEPEST_CACHE 4
 
 #define SEGMENTS(framework, remedy) \
     "These blocks are " framework "'s cached segments, not its tensors. To see tensors, " remedy
@@ -15,29 +11,19 @@ static const struct cache {
     uint64_t unit;       /* of its segments; 0 if they are known by being seldom freed */
     const char *text;
 } caches[] = {
-    {"libc10_cuda", 2 * MIB,
-     SEGMENTS("PyTorch", "use gpupool run --tensors, or set "
-                         "PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync.")},
+    {PYTORCH_CACHE_LIBRARY, 2 * MIB,
+     SEGMENTS("PyTorch", "run again with GPUPOOL_TRACE_TENSORS=on, which is the default. If "
+                         "gpupool says that it doesn't recognise this PyTorch, use gpupool run "
+                         "--tensors, which replaces the cache and loses some of its features.")},
     {"libtensorflow", 0,
      SEGMENTS("TensorFlow",
               "use gpupool run --tensors, or set TF_GPU_ALLOCATOR=cuda_malloc_async.")},
     {"xla_", 0,
-     SEGMENTS("JAX", "use gpupool run --tensors, or set XLA_PYTHON_CLIENT_ALLOCATOR=platform.")},
+     SEGMENTS("JAX", "use gpupool run --tensors, or set XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async "
+                     "and XLA_PYTHON_CLIENT_PREALLOCATE=false.")},
     {"cupy_backends", 0,
      SEGMENTS("CuPy", "call cupy.cuda.set_allocator(cupy.cuda.malloc_async) first.")},
 };
-
-static bool is_called_from(const struct recording *recording, uint32_t site, const char *library)
-{
-    const struct file_site *frame = recording_site(recording, site);
-
-    for (int depth = 0; frame && depth < DEEPEST_CACHE; depth++) {
-        if (frame->type == SITE_NATIVE && strstr(recording_text(recording, frame->file), library))
-            return true;
-        frame = recording_site(recording, frame->caller);
-    }
-    return false;
-}
 
 /* With its cache off, the same library asks for each tensor: on a stream, or of any size. */
 static bool holds_most(const struct cache *cache, const struct recording *recording,
@@ -64,8 +50,10 @@ static bool holds_most(const struct cache *cache, const struct recording *record
 
 const char *cache_advice(const struct recording *recording, const struct recorded_lane *lane)
 {
+    if (lane_is_tensors(lane->number))
+        return NULL;
     for (size_t i = 0; i < COUNT_OF(caches); i++)
-        if (holds_most(&caches[i], recording, lane))
+        if (holds_most(&caches[i], recording, recorded_own(lane)))
             return caches[i].text;
     return NULL;
 }

@@ -14,7 +14,7 @@
 struct site_facts {
     struct frame *frame;
     char *name;
-    uint32_t culprit, group;
+    uint32_t culprit, node, group;
 };
 
 struct callers {
@@ -113,6 +113,7 @@ const struct frame *callers_frame(struct callers *callers, uint32_t site)
         describe_native(frame, file, name);
     } else {
         frame->is_python = record->type == SITE_PYTHON;
+        frame->is_node = record->type == SITE_NODE;
         frame->function = printable(name);
         frame->file = printable(file);
         frame->line = frame->is_python ? record->position : 0;
@@ -129,7 +130,14 @@ static enum merit merit_of(const struct recording *recording, uint32_t site)
     return blame_merit(record->type, recording_text(recording, record->file));
 }
 
-/* Stacks share their outer frames, so each site's answer is kept for those inside it. */
+bool callers_is_own(const struct callers *callers, uint32_t site)
+{
+    return recording_site(callers->recording, site) &&
+           merit_of(callers->recording, site) >= MERIT_OWN_NATIVE;
+}
+
+/* Stacks share their outer frames, so each site's answer, and its innermost node, are kept for
+ * those inside it. */
 static uint32_t find_culprit(struct callers *callers, uint32_t site)
 {
     uint32_t *unsolved = NULL;
@@ -139,11 +147,15 @@ static uint32_t find_culprit(struct callers *callers, uint32_t site)
         array_append(unsolved, count, site);
 
     uint32_t best = site ? callers->entries[site].culprit : 0;
+    uint32_t node = site ? callers->entries[site].node : 0;
     while (count--) {
         site = unsolved[count];
         if (!best || merit_of(callers->recording, site) >= merit_of(callers->recording, best))
             best = site;
+        if (recording_site(callers->recording, site)->type == SITE_NODE)
+            node = site;
         callers->entries[site].culprit = best;
+        callers->entries[site].node = node;
     }
     free(unsolved);
     return best;
@@ -168,10 +180,12 @@ const char *callers_name(struct callers *callers, uint32_t site)
                               ? basename(recording_text(callers->recording, record->file))
                               : "";
     bool is_named = !*library || (!culprit->line && !strcmp(library, basename(culprit->library)));
+    const struct frame *node = callers_frame(callers, callers->entries[site].node);
+    bool is_in_node = node && node != culprit;
 
-    callers->entries[site].name =
-        make_printable(is_named ? string_new("%s", culprit->name)
-                                : string_new("%s via %s", culprit->name, library));
+    callers->entries[site].name = make_printable(
+        string_new("%s%s%s%s%s", culprit->name, is_in_node ? " in " : "",
+                   is_in_node ? node->name : "", is_named ? "" : " via ", is_named ? "" : library));
     return callers->entries[site].name;
 }
 

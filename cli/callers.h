@@ -13,6 +13,7 @@ struct frame {
     const char *library; /* the path of a native frame's object */
     uint64_t position;   /* its return address, less the object's load bias */
     bool is_python;
+    bool is_node;    /* an autograd node, which has only a name */
     uint32_t caller; /* the site of the next frame out, or 0 */
 };
 
@@ -27,8 +28,11 @@ const struct frame *callers_frame(struct callers *callers, uint32_t site);
 /* The frame to blame: the innermost that is the user's own, or else the best there is. */
 const struct frame *callers_culprit(struct callers *callers, uint32_t site);
 
-/* The culprit, and the library that made the call: "step (train.py:12) via libc10.so". Empty if the
- * site is unknown. */
+/* True if the site's innermost frame is the user's own code, and not that of a package. */
+bool callers_is_own(const struct callers *callers, uint32_t site);
+
+/* The culprit; the innermost autograd node, if any; and the library that made the call, if known:
+ * "step (train.py:12) in MulBackward0 via libc10.so". Empty if the site is unknown. */
 const char *callers_name(struct callers *callers, uint32_t site);
 
 /* The same for people to read, and so never empty. */

@@ -12,7 +12,7 @@
 
 #define COLUMNS                                                                                  \
     "time_ns,pid,thread,memory,device,stream,stream_kind,stream_handle,event,address,size,kind," \
-    "source,wait_ns,caller,mark"
+    "source,wait_ns,caller,mark,pool"
 
 /* Fields are made by hand: printf would take several times as long as everything else. Each of
  * these writes a field and its comma, and returns where the next begins. */
@@ -90,7 +90,7 @@ static void print_marks_until(const struct recording *recording, struct marking 
         stpcpy(begin_row(line, recording, mark->time, mark->thread), ",,,,,mark,,,,,,,");
         fputs_unlocked(line, stdout);
         print_text(name_of_mark(mark->name));
-        putchar_unlocked('\n');
+        fputs_unlocked(",\n", stdout);
         marking->has_next = stretches_next(marking->stretches, &marking->next);
     }
 }
@@ -99,19 +99,21 @@ static void print_event(const struct recording *recording, struct callers *calle
                         const struct event *event, const char *mark)
 {
     const struct file_stream *stream = event->stream;
-    bool is_block = event->type == EVENT_ALLOCATE || event->type == EVENT_FREE;
+    bool is_block = event->type == EVENT_ALLOCATE || event->type == EVENT_FREE ||
+                    event->type == EVENT_FREE_REQUEST;
+    bool is_refusal = event->type == EVENT_FAIL || event->type == EVENT_RETRY;
     bool has_address = is_block || event->type == EVENT_GROW || event->type == EVENT_RELEASE;
     char line[320], *at = begin_row(line, recording, event->time, event->thread);
 
     at = put_word(at, word_for_memory(event->lane));
-    at = put_number(at, event->lane < TRACE_DEVICES, event->lane);
+    at = put_number(at, lane_is_on_device(event->lane), lane_device(event->lane));
     at = put_number(at, stream, stream ? stream->number : 0);
     at = put_word(at, word_for_stream(stream));
     at = put_hex(at, stream && stream->kind != STREAM_KIND_NONE, stream ? stream->handle : 0);
     at = put_word(at, word_for_event(event->type));
     at = put_hex(at, has_address, event->address);
-    at = put_number(at, has_address || event->type == EVENT_FAIL, event->size);
-    at = put_word(at, is_block || event->type == EVENT_FAIL ? word_for_kind(event->kind) : "");
+    at = put_number(at, has_address || is_refusal, event->size);
+    at = put_word(at, is_block || is_refusal ? word_for_kind(event->kind) : "");
     at = put_word(at, is_block ? word_for_source(event->source) : "");
     at = put_number(at, event->type == EVENT_STALL, event->size);
     fwrite_unlocked(line, 1, (size_t)(at - line), stdout);
@@ -119,6 +121,9 @@ static void print_event(const struct recording *recording, struct callers *calle
     putchar_unlocked(',');
     if (*mark)
         print_text(mark);
+    putchar_unlocked(',');
+    if (stream_is_private(stream))
+        print_text(phrase_for_pool(stream).text);
     putchar_unlocked('\n');
 }
 

@@ -116,6 +116,18 @@ static struct held *begin(struct history *history, struct event event)
     return held;
 }
 
+static void request_free(struct history *history, struct event event)
+{
+    struct held *held = event.address ? map_get(&history->live.blocks, event.address) : NULL;
+
+    if (!held || held->origin.is_pending)
+        return;
+    held->origin.is_pending = true;
+    event.size = held->origin.size;
+    event.site = held->origin.site;
+    emit(history, (struct step){event, .origin = &held->origin, held->number}, &event);
+}
+
 static void tell_event(struct history *history, const struct event *event, void *context)
 {
     (void)context;
@@ -125,6 +137,8 @@ static void tell_event(struct history *history, const struct event *event, void 
         begin(history, *event);
     else if (is_ending(event))
         end(history, *event);
+    else if (event->type == EVENT_FREE_REQUEST)
+        request_free(history, *event);
     else
         emit(history, (struct step){.event = *event}, event);
 }
@@ -243,10 +257,13 @@ static void settle(struct history *history)
             continue;
 
         struct held *held = map_get(map_for(&history->live, &origin), origin.address);
-        if (held && held->origin.size == origin.size)
+        origin.is_pending = lane->blocks[i].is_pending;
+        if (held && held->origin.size == origin.size) {
             held->is_confirmed = true;
-        else
+            held->origin.is_pending = origin.is_pending;
+        } else {
             array_append(missing.items, missing.count, origin);
+        }
     }
 
     struct remains stale = list_live(history, false);

@@ -11,14 +11,15 @@
 
 struct step {
     struct event event;
-    const struct event *origin;          /* of a free or a release: the allocation or the growth */
+    const struct event *origin;          /* of a free, its request, or a release: how it began */
     uint64_t number;                     /* of a block or a chunk, from 1; the same when it ends */
     uint64_t live_bytes, reserved_bytes; /* afterwards */
 };
 
 typedef void step_visitor(const struct step *step, void *context);
 
-/* The allocations and growths of what is live at the end, by address, a chunk before its blocks. */
+/* The allocations and growths of what is live at the end, by address, a chunk before its blocks.
+ * In these and in a step's origin, `is_pending` says whether the free has been requested. */
 struct remains {
     struct event *items; /* for free */
     size_t count;

@@ -82,6 +82,15 @@ static bool ran_out(const struct recording *recording)
     return false;
 }
 
+/* PyTorch's own errors are counted once, with the tensors. */
+static struct summary_line summarise_lane(const struct recorded_lane *lane)
+{
+    struct file_lane totals = lane->totals;
+
+    totals.failures = recorded_own(lane)->totals.failures;
+    return summary_line(lane->number, &totals);
+}
+
 static bool summarise(const char *name, struct recording *recording, void *context)
 {
     const struct file_header *header = &recording->layout.header;
@@ -97,10 +106,9 @@ static bool summarise(const char *name, struct recording *recording, void *conte
         snprintf(who, sizeof(who), "pid %d, ", header->pid);
     else if (summary->names_processes)
         snprintf(who, sizeof(who), "rank %d, ", header->rank);
-    for (uint32_t i = 0; i < TRACE_LANES; i++) {
-        const struct recorded_lane *lane = recording->lanes[i];
-        struct summary_line line =
-            lane ? summary_line(i, &lane->totals) : (struct summary_line){""};
+    for (uint32_t place = 0; place < TRACE_LANES; place++) {
+        const struct recorded_lane *lane = recording->lanes[lane_in_place(place)];
+        struct summary_line line = lane ? summarise_lane(lane) : (struct summary_line){""};
 
         if (line.text[0])
             say("%s%s", who, line.text);

@@ -13,9 +13,11 @@
 #define TORCH_NEWER "PYTORCH_ALLOC_CONF"
 #define TORCH_BACKEND "backend:cudaMallocAsync"
 #define JAX "XLA_PYTHON_CLIENT_ALLOCATOR"
+#define JAX_ASYNC "cuda_async"
+#define JAX_PREALLOCATE "XLA_PYTHON_CLIENT_PREALLOCATE"
 #define TENSORFLOW "TF_GPU_ALLOCATOR"
 
-const char *const tensor_variables[] = {TORCH, TORCH_NEWER, JAX, TENSORFLOW, NULL};
+const char *const tensor_variables[] = {TORCH, TORCH_NEWER, JAX, JAX_PREALLOCATE, TENSORFLOW, NULL};
 
 static const char *value_of(const char *name)
 {
@@ -94,9 +96,25 @@ static void route(const char *framework, const char *name, const char *best, con
         yield_to(name, framework);
 }
 
+/* The stream-ordered allocator, too, begins by taking most of the device, unless told not to. */
+static void route_jax(void)
+{
+    const char *preallocates = value_of(JAX_PREALLOCATE);
+
+    route("JAX", JAX, JAX_ASYNC, "");
+    if (strcmp(value_of(JAX), JAX_ASYNC) != 0)
+        return;
+    if (!*preallocates)
+        setenv(JAX_PREALLOCATE, "false", 1);
+    else if (strcasecmp(preallocates, "false") != 0 && strcmp(preallocates, "0") != 0)
+        say("--tensors leaves your " JAX_PREALLOCATE "=%s as it is, so JAX will take most of the "
+            "device at once",
+            preallocates);
+}
+
 void tensors_route(void)
 {
     route_torch();
-    route("JAX", JAX, "platform", "");
+    route_jax();
     route("TensorFlow", TENSORFLOW, "cuda_malloc_async", "cuda_malloc");
 }

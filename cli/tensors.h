@@ -1,10 +1,15 @@
-/* Asking the frameworks to stop caching, so that every tensor reaches the pool. */
+/* Asking the frameworks to stop caching, so that the pool serves every tensor. */
 #ifndef CLI_TENSORS_H
 #define CLI_TENSORS_H
 
-#define TENSORS_FLAG                                                                         \
-    {                                                                                        \
-        "--tensors", NULL, "Have PyTorch, JAX and TensorFlow take each tensor from the pool" \
+#define TENSORS_FLAG                                                                               \
+    {                                                                                              \
+        "--tensors", NULL,                                                                         \
+            "Have the pool serve the tensors of PyTorch, JAX and TensorFlow. PyTorch's are "       \
+            "recorded "                                                                            \
+            "without this; with it, PyTorch loses snapshots, sharing between processes, MemPool, " \
+            "the "                                                                                 \
+            "profiler's memory, and torch.compile's reduce-overhead and max-autotune"              \
     }
 
 /* All that tensors_route may set. Ends with NULL. */

@@ -113,7 +113,7 @@ static void refresh(struct watched *watched)
     watched->latest = recording ? recording : watched->latest;
 }
 
-#define MEMORY_ROW "%4s %7s %-8s %9s %10s %9s %9s %8s  %s%s%s\n"
+#define MEMORY_ROW "%4s %7s %-9s %9s %10s %9s %9s %8s  %s%s%s\n"
 
 static void draw_memory(FILE *out, const struct watch *watch, const struct watched *watched,
                         const struct standing *standing, const char *where)
@@ -130,7 +130,7 @@ static void draw_memory(FILE *out, const struct watch *watch, const struct watch
         snprintf(pace, sizeof(pace), "%.0f",
                  (double)size_excess(lane_allocations(now), lane_allocations(&before->totals)) *
                      (double)NS_PER_SECOND / (double)watch->elapsed_ns);
-    fprintf(out, MEMORY_ROW, rank, pid, lane_name(standing->lane).text,
+    fprintf(out, MEMORY_ROW, rank, pid, phrase_for_memory(standing->lane).text,
             size_format(now->live_bytes).text,
             before ? format_change(before->totals.live_bytes, now->live_bytes).text : "-",
             size_format(now->reserved_bytes).text, size_format(now->peak_live_bytes).text, pace,
@@ -142,7 +142,7 @@ static void draw_memory(FILE *out, const struct watch *watch, const struct watch
 
 static void draw_holders(FILE *out, struct recording *recording, uint32_t number)
 {
-    const struct recorded_lane *lane = recording->lanes[number];
+    const struct recorded_lane *lane = recorded_own(recording->lanes[number]);
     struct callers *callers = callers_open(recording);
 
     merge_callers(recording, callers);
@@ -151,8 +151,9 @@ static void draw_holders(FILE *out, struct recording *recording, uint32_t number
     struct verdict verdict = verdict_reach(recording, lane);
     char *text = verdict_explain(&verdict, recording, callers);
 
-    fprintf(out, "\n%s of pid %d\n%s\n\n" HOLDER_ROW, lane_name(number).text,
-            recording->layout.header.pid, text, "live", "blocks", "allocated by");
+    fprintf(out, "\n%s of pid %d%s\n%s\n\n" HOLDER_ROW, lane_name(number).text,
+            recording->layout.header.pid, lane->tensors ? ", outside PyTorch" : "", text, "live",
+            "blocks", "allocated by");
     for (size_t i = 0; i < size_min(holders.count, MOST_HOLDERS); i++)
         fprintf(out, HOLDER_ROW, size_format(holders.items[i].bytes).text,
                 phrase_for_number(holders.items[i].blocks).text,

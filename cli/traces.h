@@ -18,4 +18,19 @@ typedef bool trace_visitor(const char *name, struct recording *recording, void *
 /* False if any trace was damaged or unreadable. What can be saved of it is still visited. */
 bool traces_visit(const struct trace_list *list, trace_visitor *visit, void *context);
 
+/* The lane that people are shown at `place`, below TRACE_LANES: each device's tensors, then its
+ * blocks from the driver; and last the pinned memory and the host's. */
+static inline uint32_t lane_in_place(uint32_t place)
+{
+    if (place >= 2 * TRACE_DEVICES)
+        return place - TRACE_DEVICES;
+    return place % 2 ? place / 2 : tensor_lane(place / 2);
+}
+
+/* Which kind of memory people want to see first, the highest first. */
+static inline int lane_precedence(uint32_t lane)
+{
+    return lane_is_on_device(lane) + lane_is_tensors(lane);
+}
+
 #endif

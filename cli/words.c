@@ -13,9 +13,15 @@
 const char *word_for_event(enum event_type type)
 {
     static const char *const words[] = {
-        [EVENT_ALLOCATE] = "allocate", [EVENT_FREE] = "free",   [EVENT_GROW] = "grow",
-        [EVENT_RELEASE] = "release",   [EVENT_STALL] = "stall", [EVENT_FAIL] = "fail",
+        [EVENT_ALLOCATE] = "allocate",
+        [EVENT_FREE] = "free",
+        [EVENT_GROW] = "grow",
+        [EVENT_RELEASE] = "release",
+        [EVENT_STALL] = "stall",
+        [EVENT_FAIL] = "fail",
         [EVENT_MARK] = "mark",
+        [EVENT_RETRY] = "retry",
+        [EVENT_FREE_REQUEST] = "free-requested",
     };
 
     return WORD_AT(words, type);
@@ -29,6 +35,7 @@ const char *word_for_kind(enum trace_kind kind)
         [TRACE_KIND_PITCHED] = "pitched",   [TRACE_KIND_MANAGED] = "managed",
         [TRACE_KIND_ARRAY] = "array",       [TRACE_KIND_VIRTUAL] = "virtual",
         [TRACE_KIND_PINNED] = "pinned",     [TRACE_KIND_HOST] = "host",
+        [TRACE_KIND_TENSOR] = "tensor",
     };
 
     return WORD_AT(words, kind);
@@ -65,9 +72,36 @@ const char *word_for_stream(const struct file_stream *stream)
 
 const char *word_for_memory(uint32_t lane)
 {
-    if (lane < TRACE_DEVICES)
-        return "device";
+    if (lane_is_on_device(lane))
+        return lane_is_tensors(lane) ? "tensors" : "device";
     return lane == TRACE_HOST_LANE ? "host" : "pinned";
+}
+
+struct phrase phrase_for_memory(uint32_t lane)
+{
+    struct phrase phrase;
+
+    if (lane_is_on_device(lane))
+        snprintf(phrase.text, sizeof(phrase.text), "%s %" PRIu32, word_for_memory(lane),
+                 lane_device(lane));
+    else
+        snprintf(phrase.text, sizeof(phrase.text), "%s", word_for_memory(lane));
+    return phrase;
+}
+
+struct phrase phrase_for_pool(const struct file_stream *stream)
+{
+    struct phrase phrase = {""};
+
+    if (stream_is_private(stream))
+        snprintf(phrase.text, sizeof(phrase.text), "(%" PRIu64 ", %" PRIu64 ")", stream->pool[0],
+                 stream->pool[1]);
+    return phrase;
+}
+
+const char *name_of_end(const struct recording *recording)
+{
+    return recording->ending == ENDING_RUNNING ? "now" : "at the end";
 }
 
 struct phrase phrase_for_duration(uint64_t nanoseconds)

@@ -12,12 +12,21 @@ const char *word_for_source(enum trace_source source);
 const char *word_for_ending(enum ending ending);
 const char *word_for_stream(const struct file_stream *stream); /* its kind */
 
-/* "device", "pinned" or "host". */
+/* "tensors", "device", "pinned" or "host". */
 const char *word_for_memory(uint32_t lane);
 
 struct phrase {
     char text[48];
 };
+
+/* For a narrow column: "tensors 0", "device 0", "pinned" or "host". */
+struct phrase phrase_for_memory(uint32_t lane);
+
+/* A stream's private pool as PyTorch prints its id, "(0, 1)"; or empty. */
+struct phrase phrase_for_pool(const struct file_stream *stream);
+
+/* "now" or "at the end". */
+const char *name_of_end(const struct recording *recording);
 
 /* "1.50 ms", "2 h 05 min". */
 struct phrase phrase_for_duration(uint64_t nanoseconds);

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/export/formats.h"
 #include "cli/import/input.h"
@@ -12,7 +13,8 @@
 #include "trace/summary.h"
 
 #define FORMAT_NAMES "perfetto, pytorch, pprof, folded or rmm"
-#define ANY_LANE TRACE_LANES
+#define MEMORY_NAMES "tensors, tensors:N, device, a device's number, pinned or host"
+#define TENSORS_PREFIX "tensors:"
 
 enum {
     FLAG_FORMAT,
@@ -43,7 +45,8 @@ static const struct format {
 struct request {
     const struct format *format;
     const char *output;
-    uint32_t lane;
+    const char *memory; /* as given, or NULL */
+    uint32_t first_lane, last_lane;
     bool is_at_end, is_done;
 };
 
@@ -53,11 +56,10 @@ static bool is_used(const struct recorded_lane *lane)
            (lane_allocations(&lane->totals) || lane->totals.failures || lane->totals.chunks_got);
 }
 
-/* A device outranks any other memory. */
 static bool is_busier(const struct recorded_lane *a, const struct recorded_lane *b)
 {
-    if (!b || (a->number < TRACE_DEVICES) != (b->number < TRACE_DEVICES))
-        return !b || a->number < TRACE_DEVICES;
+    if (!b || lane_precedence(a->number) != lane_precedence(b->number))
+        return !b || lane_precedence(a->number) > lane_precedence(b->number);
     return a->totals.peak_live_bytes > b->totals.peak_live_bytes;
 }
 
@@ -67,15 +69,19 @@ static void choose_lanes(struct export_job *job, const char *name, const struct 
     const struct recorded_lane *busiest = NULL;
     size_t used = 0;
 
-    for (uint32_t i = 0; i < TRACE_LANES; i++) {
+    for (uint32_t place = 0; place < TRACE_LANES; place++) {
+        uint32_t i = lane_in_place(place);
         const struct recorded_lane *lane = job->recording->lanes[i];
 
-        if (!is_used(lane) || (request->lane != ANY_LANE && request->lane != i))
+        if (!is_used(lane) || i < request->first_lane || i > request->last_lane)
             continue;
         used++;
         if (is_busier(lane, busiest))
             busiest = lane;
-        if (reach == REACH_ALL || (reach == REACH_DEVICES && i < TRACE_DEVICES))
+        /* A device has one place in a snapshot, which its tensors take first. */
+        bool is_taken =
+            job->lane_count && lane_device(job->lanes[job->lane_count - 1]->number) == i;
+        if (reach == REACH_ALL || (reach == REACH_DEVICES && lane_is_on_device(i) && !is_taken))
             job->lanes[job->lane_count++] = lane;
     }
     if (busiest && !job->lane_count) {
@@ -95,8 +101,10 @@ static bool export_one(const char *name, struct recording *recording, void *cont
     choose_lanes(&job, name, request);
     if (!job.lane_count) {
         say("%s: nothing to export: it holds no allocation%s%s", name,
-            request->lane == ANY_LANE ? "" : " of ",
-            request->lane == ANY_LANE ? "" : lane_name(request->lane).text);
+            request->memory ? " of " : "",
+            request->first_lane == request->last_lane ? lane_name(request->first_lane).text
+            : request->memory                         ? request->memory
+                                                      : "");
         return false;
     }
     if (!(job.out = replacement_open(request->output)))
@@ -116,24 +124,35 @@ static bool export_one(const char *name, struct recording *recording, void *cont
     return false;
 }
 
-static bool read_memory(const char *text, uint32_t *lane)
+static bool read_memory(const char *text, struct request *request)
 {
+    bool is_tensors = text_starts_with(text, TENSORS_PREFIX);
     uint64_t device;
 
-    if (strcmp(text, "host") == 0)
-        *lane = TRACE_HOST_LANE;
-    else if (strcmp(text, "pinned") == 0)
-        *lane = TRACE_PINNED_LANE;
-    else if (parse_digits(text, 10, &device) && device < TRACE_DEVICES)
-        *lane = (uint32_t)device;
-    return *lane != ANY_LANE;
+    if (parse_digits(text + (is_tensors ? strlen(TENSORS_PREFIX) : 0), 10, &device) &&
+        device < TRACE_DEVICES) {
+        request->first_lane = is_tensors ? tensor_lane((uint32_t)device) : (uint32_t)device;
+        request->last_lane = request->first_lane;
+        return true;
+    }
+
+    /* The lanes of one kind of memory are consecutive. */
+    request->first_lane = TRACE_LANES;
+    for (uint32_t lane = 0; lane < TRACE_LANES; lane++) {
+        if (strcmp(text, word_for_memory(lane)) == 0) {
+            request->first_lane = (uint32_t)size_min(request->first_lane, lane);
+            request->last_lane = lane;
+        }
+    }
+    return request->first_lane < TRACE_LANES;
 }
 
 static bool read_request(struct request *request, const char *const *flags)
 {
     const char *format = flags[FLAG_FORMAT], *memory = flags[FLAG_MEMORY], *at = flags[FLAG_AT];
 
-    *request = (struct request){.output = flags[FLAG_OUTPUT], .lane = ANY_LANE};
+    *request = (struct request){
+        .output = flags[FLAG_OUTPUT], .memory = memory, .last_lane = TRACE_LANES - 1};
     request->is_at_end = at && strcmp(at, "end") == 0;
     for (size_t i = 0; format && i < COUNT_OF(formats); i++)
         if (strcmp(format, formats[i].name) == 0)
@@ -148,8 +167,8 @@ static bool read_request(struct request *request, const char *const *flags)
     else if (request->format->is_binary && strcmp(request->output, "-") == 0 &&
              isatty(STDOUT_FILENO))
         say("the %s format is binary, and standard output is a terminal", format);
-    else if (memory && !read_memory(memory, &request->lane))
-        say("--memory takes a device's number, pinned or host, not \"%s\"", memory);
+    else if (memory && !read_memory(memory, request))
+        say("--memory takes " MEMORY_NAMES ", not \"%s\"", memory);
     else if (at && !request->format->is_profile)
         say("--at is for pprof and folded; the %s format holds every moment", format);
     else if (at && !request->is_at_end && strcmp(at, "peak") != 0)
@@ -191,8 +210,7 @@ const struct command command_export = {
         {
             [FLAG_FORMAT] = {"--format", "FORMAT", "One of " FORMAT_NAMES},
             [FLAG_OUTPUT] = {"-o", "FILE", "Where to write it; - is standard output"},
-            [FLAG_MEMORY] = {"--memory", "MEMORY",
-                             "Only this memory: a device's number, pinned or host"},
+            [FLAG_MEMORY] = {"--memory", "MEMORY", "Only this memory: " MEMORY_NAMES},
             [FLAG_AT] = {"--at", "MOMENT",
                          "For pprof and folded, what is in use at the peak (the default) or at "
                          "the end"},

@@ -109,8 +109,9 @@ static void write_step(const struct step *step, void *context)
 
     if (event->type == EVENT_ALLOCATE || event->type == EVENT_FREE) {
         write_block(writer, ns, step);
-    } else if (event->type == EVENT_FAIL) {
-        begin_instant(writer, ns, "out of memory", event->size);
+    } else if (event->type == EVENT_FAIL || event->type == EVENT_RETRY) {
+        begin_instant(writer, ns, event->type == EVENT_FAIL ? "out of memory" : "retry",
+                      event->size);
         fputs(",\"caller\":", writer->out);
         write_text(writer->out, caller_or_unknown(writer->job->callers, event->site));
         fputs("}}", writer->out);

@@ -4,16 +4,26 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/map.h"
 #include "cli/export/formats.h"
 #include "cli/history.h"
 #include "cli/intern.h"
 #include "cli/pickle_opcodes.h"
 #include "trace/read/array.h"
 
+/* The size of the segments in which PyTorch keeps its small tensors. */
+#define SMALL_SEGMENT (2 * MIB)
+
 struct writer {
     const struct export_job *job;
     FILE *out;
     const struct recorded_lane *lane;
+
+    /* A segment of tensors has no stream in the trace. It has that of the tensor for which it was
+     * got, which comes next; or else that of the segment whose remainder it is. */
+    struct event growth; /* held back until then; without a type if there is none */
+    const struct file_stream *last_released;
+    struct map *segment_streams; /* the lane's, by address */
 
     /* Places in the memo, plus one. */
     uint32_t memo_count;
@@ -141,28 +151,63 @@ static void put_event(struct writer *writer, const char *action, const struct ev
     put_opcode(writer, OP_SETITEMS);
 }
 
-static bool has_own_segment(const struct event *block)
+static bool has_own_segment(const struct writer *writer, const struct event *block)
 {
-    return block->source != TRACE_POOLED || block->lane == TRACE_HOST_LANE;
+    return block->source != TRACE_POOLED || block->lane == TRACE_HOST_LANE ||
+           writer->lane->totals.is_rounded;
+}
+
+/* `next` is NULL at the end. */
+static void put_growth(struct writer *writer, const struct event *next)
+{
+    struct event *growth = &writer->growth;
+
+    if (!growth->type)
+        return;
+    if (lane_is_tensors(growth->lane)) {
+        bool is_for_next = next && next->type == EVENT_ALLOCATE &&
+                           next->address < growth->address + growth->size &&
+                           growth->address < next->address + next->size;
+        struct map_entry *entry = or_exit(map_claim(writer->segment_streams, growth->address));
+
+        growth->stream = is_for_next ? next->stream : writer->last_released;
+        entry->value = (void *)growth->stream;
+    }
+    put_event(writer, writer->lane->is_expandable ? "segment_map" : "segment_alloc", growth);
+    *growth = (struct event){0};
+}
+
+static void put_release(struct writer *writer, struct event release)
+{
+    if (lane_is_tensors(release.lane))
+        release.stream = writer->last_released =
+            map_remove(writer->segment_streams, release.address);
+    put_event(writer, writer->lane->is_expandable ? "segment_unmap" : "segment_free", &release);
 }
 
 static void put_step(const struct step *step, void *context)
 {
     struct writer *writer = context;
     struct event event = step->event;
+    bool was_requested = step->origin && step->origin->is_pending;
 
     /* PyTorch names a block's own stream, wherever it is freed. */
     if (step->origin)
         event.stream = step->origin->stream;
-    if (event.type == EVENT_GROW || (event.type == EVENT_ALLOCATE && has_own_segment(&event)))
+    put_growth(writer, &event);
+    if (event.type == EVENT_GROW)
+        writer->growth = event;
+    if (event.type == EVENT_RELEASE)
+        put_release(writer, event);
+    if (event.type == EVENT_ALLOCATE && has_own_segment(writer, &event))
         put_event(writer, "segment_alloc", &event);
     if (event.type == EVENT_ALLOCATE)
         put_event(writer, "alloc", &event);
-    if (event.type == EVENT_FREE) {
+    if (event.type == EVENT_FREE_REQUEST || (event.type == EVENT_FREE && !was_requested))
         put_event(writer, "free_requested", &event);
+    if (event.type == EVENT_FREE)
         put_event(writer, "free_completed", &event);
-    }
-    if (event.type == EVENT_RELEASE || (event.type == EVENT_FREE && has_own_segment(&event)))
+    if (event.type == EVENT_FREE && has_own_segment(writer, &event))
         put_event(writer, "segment_free", &event);
     if (event.type == EVENT_FAIL)
         put_event(writer, "oom", &event);
@@ -178,21 +223,28 @@ static void put_block(struct writer *writer, uint64_t address, uint64_t size,
     put_named_number(writer, "address", address);
     put_named_number(writer, "size", size);
     put_named_number(writer, "requested_size", block ? size : 0);
-    put_named_text(writer, "state", block ? "active_allocated" : "inactive");
+    put_named_text(writer, "state",
+                   !block              ? "inactive"
+                   : block->is_pending ? "active_pending_free"
+                                       : "active_allocated");
     put_frames(writer, block ? block->site : 0);
     put_opcode(writer, OP_SETITEMS);
 }
 
 static size_t device_of(const struct recorded_lane *lane)
 {
-    return lane->number < TRACE_DEVICES ? lane->number : 0;
+    return lane_is_on_device(lane->number) ? lane_device(lane->number) : 0;
 }
 
 /* Writes the segment that `items` begin, and returns how many of them it took. Chunks are joined
  * where a block runs from one into the next. */
 static size_t put_segment(struct writer *writer, const struct event *items, size_t count)
 {
-    uint64_t start = items->address, end = start + items->size, covered = start, allocated = 0;
+    uint64_t start = items->address, end = start + items->size, covered = start;
+    uint64_t active = 0, pending = 0;
+    bool is_tensors = lane_is_tensors(writer->lane->number);
+    const struct file_stream *stream =
+        is_tensors ? map_get(writer->segment_streams, start) : items->stream;
     size_t taken = 0;
 
     open_container(writer, OP_EMPTY_DICT);
@@ -207,7 +259,9 @@ static size_t put_segment(struct writer *writer, const struct event *items, size
             put_block(writer, covered, item->address - covered, NULL);
             put_block(writer, item->address, item->size, item);
             covered = item->address + item->size;
-            allocated += item->size;
+            active += item->size;
+            pending += item->is_pending ? item->size : 0;
+            stream = is_tensors ? item->stream : stream;
         }
         end = size_max(end, item->address + item->size);
     }
@@ -217,14 +271,15 @@ static size_t put_segment(struct writer *writer, const struct event *items, size
     put_named_number(writer, "device", device_of(writer->lane));
     put_named_number(writer, "address", start);
     put_named_number(writer, "total_size", end - start);
-    put_named_number(writer, "allocated_size", allocated);
-    put_named_number(writer, "active_size", allocated);
-    put_named_number(writer, "requested_size", allocated);
-    put_named_number(writer, "stream", exported_stream(items->stream));
-    put_named_text(writer, "segment_type", "large");
+    put_named_number(writer, "allocated_size", active - pending);
+    put_named_number(writer, "active_size", active);
+    put_named_number(writer, "requested_size", active);
+    put_named_number(writer, "stream", exported_stream(stream));
+    put_named_text(writer, "segment_type",
+                   is_tensors && end - start <= SMALL_SEGMENT ? "small" : "large");
     put_text(writer, "segment_pool_id");
-    put_number(writer, 0);
-    put_number(writer, 0);
+    put_number(writer, stream ? stream->pool[0] : 0);
+    put_number(writer, stream ? stream->pool[1] : 0);
     put_opcode(writer, OP_TUPLE2);
     put_frames(writer, 0);
     put_opcode(writer, OP_SETITEMS);
@@ -235,6 +290,7 @@ void export_pytorch(const struct export_job *job)
 {
     struct writer writer = {.job = job, .out = job->out};
     struct remains remains[TRACE_LANES];
+    struct map segment_streams[TRACE_LANES] = {0};
 
     writer.stack_places = array_new(job->recording->site_count, sizeof(uint32_t));
     writer.frame_places = array_new(job->recording->site_count, sizeof(uint32_t));
@@ -245,10 +301,13 @@ void export_pytorch(const struct export_job *job)
     open_container(&writer, OP_EMPTY_LIST);
     for (size_t i = 0, device = 0; i < job->lane_count; i++, device++) {
         writer.lane = job->lanes[i];
+        writer.segment_streams = &segment_streams[i];
+        writer.last_released = NULL;
         for (; device < device_of(writer.lane); device++)
             put_opcode(&writer, OP_EMPTY_LIST);
         open_container(&writer, OP_EMPTY_LIST);
         remains[i] = history_tell(job->recording, writer.lane, put_step, &writer);
+        put_growth(&writer, NULL);
         put_opcode(&writer, OP_APPENDS);
     }
     put_opcode(&writer, OP_APPENDS);
@@ -257,9 +316,11 @@ void export_pytorch(const struct export_job *job)
     open_container(&writer, OP_EMPTY_LIST);
     for (size_t i = 0; i < job->lane_count; i++) {
         writer.lane = job->lanes[i];
+        writer.segment_streams = &segment_streams[i];
         for (size_t at = 0; at < remains[i].count;)
             at += put_segment(&writer, remains[i].items + at, remains[i].count - at);
         free(remains[i].items);
+        map_clear(&segment_streams[i]);
     }
     put_opcode(&writer, OP_APPENDS);
 

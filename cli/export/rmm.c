@@ -8,7 +8,7 @@
 
 static void write_step(const struct step *step, void *context)
 {
-    static const char *const actions[EVENT_MARK + 1] = {
+    static const char *const actions[EVENT_TYPES] = {
         [EVENT_ALLOCATE] = "allocate", [EVENT_FREE] = "free", [EVENT_FAIL] = "allocate failure"};
     const struct export_job *job = context;
     const struct event *event = &step->event;

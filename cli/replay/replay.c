@@ -17,7 +17,7 @@ struct results {
 };
 
 /* Peaks are summed too, as in a report. */
-static struct outcome *combine(const struct results *results)
+static struct outcome *combine(const struct results *results, bool of_tensors)
 {
     unsigned passes = results->workload.conditions.passes;
     struct outcome *all = array_new(1, sizeof(*all) + passes * sizeof(struct pass));
@@ -25,6 +25,8 @@ static struct outcome *combine(const struct results *results)
     for (size_t i = 0; i < results->workload.script_count; i++) {
         const struct outcome *one = results->outcomes[i];
 
+        if (lane_is_tensors(results->workload.scripts[i].lane->number) != of_tensors)
+            continue;
         all->allocations += one->allocations;
         all->live_bytes += one->live_bytes;
         all->reserved_bytes += one->reserved_bytes;
@@ -113,16 +115,24 @@ static void add_recorded_host(struct json *json, const struct workload *workload
     json_close(json, '}');
 }
 
+static void add_totals(struct json *json, const struct results *results, bool of_tensors)
+{
+    struct outcome *all = combine(results, of_tensors);
+
+    json_open(json, of_tensors ? "tensors" : "device", '{');
+    add_outcome(json, all, results->workload.conditions.passes);
+    json_close(json, '}');
+    free(all);
+}
+
 static void print_json(const struct results *results)
 {
     const struct workload *workload = &results->workload;
-    struct outcome *all = combine(results);
     struct json json = {0};
 
     json_open(&json, NULL, '{');
-    json_open(&json, "device", '{');
-    add_outcome(&json, all, workload->conditions.passes);
-    json_close(&json, '}');
+    add_totals(&json, results, true);
+    add_totals(&json, results, false);
     add_recorded_host(&json, workload);
     workload_describe(workload, &json);
 
@@ -134,7 +144,7 @@ static void print_json(const struct results *results)
         json_open(&json, NULL, '{');
         json_text(&json, "trace", script->trace);
         json_text(&json, "memory", word_for_memory(lane));
-        json_number_or_null(&json, "device", lane < TRACE_DEVICES, lane);
+        json_number_or_null(&json, "device", lane_is_on_device(lane), lane_device(lane));
         add_outcome(&json, results->outcomes[i], workload->conditions.passes);
         if (results->outcomes[i]->failures)
             add_failure(&json, script, &results->outcomes[i]->first_failure);
@@ -144,7 +154,6 @@ static void print_json(const struct results *results)
     }
     json_close(&json, ']');
     json_close(&json, '}');
-    free(all);
 }
 
 static void print_passes(const struct outcome *outcome, unsigned passes)
@@ -184,10 +193,13 @@ static void print_text(const struct script *script, const struct outcome *outcom
 {
     char *trace = make_printable(string_new("%s", script->trace));
 
-    if (script->lane->number < TRACE_DEVICES)
-        printf("%s, device %u", trace, script->lane->number);
-    else
-        printf("%s, host blocks", trace);
+    printf("%s, %s", trace, lane_name(script->lane->number).text);
+    if (script->lane->number == TRACE_HOST_LANE)
+        fputs(" blocks", stdout);
+    else if (lane_is_tensors(script->lane->number))
+        fputs(", as the pool would serve them under --tensors", stdout);
+    else if (script->lane->tensors)
+        fputs(", with PyTorch's segments as recorded", stdout);
     printf(": %s\n", phrase_for_count(outcome->allocations, "allocation").text);
     printf("  Peak live      %s\n", size_format(outcome->peak_live_bytes).text);
     printf("  Peak reserved  %s", size_format(outcome->peak_reserved_bytes).text);
@@ -214,7 +226,7 @@ static int replay(const struct arguments *arguments)
     struct results results;
     struct workload *workload = &results.workload;
 
-    workload_open(workload, arguments);
+    workload_open(workload, arguments, COVER_TENSORS_AND_SEGMENTS);
     results.outcomes = (struct outcome **)array_new(workload->script_count, sizeof(void *));
 
     struct progress progress = progress_start("replaying", workload->script_count);

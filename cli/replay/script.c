@@ -8,6 +8,7 @@
 #include "cli/caches.h"
 #include "cli/history.h"
 #include "trace/read/array.h"
+#include "trace/read/outside.h"
 
 struct writer {
     struct script script;
@@ -46,6 +47,8 @@ static enum origin_role role_of(const struct writer *writer, const struct event 
     const struct script *script = &writer->script;
     bool was_forwarded = event->source == TRACE_FORWARDED;
 
+    if (lane_is_tensors(event->lane))
+        return ORIGIN_ORDINARY;
     if (!is_poolable(event->kind))
         return ORIGIN_BYPASSED;
     if (event->kind == TRACE_KIND_HOST || script->recording->is_imported)
@@ -57,7 +60,7 @@ static enum origin_role role_of(const struct writer *writer, const struct event 
         return ORIGIN_BYPASSED;
 
     bool is_segment = event->kind == TRACE_KIND_SYNC && library &&
-                      text_starts_with(library, "libc10_cuda") &&
+                      text_starts_with(library, PYTORCH_CACHE_LIBRARY) &&
                       (script->has_segments || (was_forwarded && writer->was_pooling));
     return is_segment ? ORIGIN_CACHE : ORIGIN_ORDINARY;
 }
@@ -80,7 +83,7 @@ static uint32_t stream_of(struct writer *writer, const struct event *event, enum
     if (calls == CALLS_SYNC)
         return NO_STREAM;
     if (!stream || stream->kind == STREAM_KIND_NONE)
-        return calls == CALLS_ASYNC ? LEGACY_STREAM : NO_STREAM;
+        return calls == CALLS_ASYNC || lane_is_tensors(event->lane) ? LEGACY_STREAM : NO_STREAM;
     return stream->kind == TRACE_STREAM_LEGACY ? LEGACY_STREAM : number_stream(writer, stream);
 }
 
@@ -151,7 +154,7 @@ struct script script_make(const char *trace, struct recording *recording,
     const uint64_t *allocations = lane->totals.allocations;
     struct writer writer = {
         .script = {trace, recording, lane, .streams = FIRST_CREATED_STREAM,
-                   .has_segments = cache_advice(recording, lane) != NULL},
+                   .has_segments = lane->tensors || cache_advice(recording, lane)},
         .calls = calls,
         .was_pooling = allocations[TRACE_POOLED] || allocations[TRACE_DIRECT],
         .stream_numbers = array_new(lane->stream_count, sizeof(uint32_t)),

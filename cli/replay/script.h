@@ -1,5 +1,6 @@
 /* What a program asked of one device, ready to be played many times. Devices share no memory, so
- * each has a script of its own. */
+ * each has a script of its own. Its tensors have another, in which they are stream-ordered blocks.
+ */
 #ifndef CLI_REPLAY_SCRIPT_H
 #define CLI_REPLAY_SCRIPT_H
 
@@ -34,7 +35,7 @@ struct script {
 
     uint64_t peak_live_bytes;
     uint32_t slots, streams;
-    bool has_segments; /* most of its memory is a framework's cache */
+    bool has_segments; /* a framework's cache is among its blocks */
 };
 
 enum calls {

@@ -16,6 +16,7 @@ struct opening {
     struct workload *workload;
     enum calls calls;
     bool wants_host;
+    enum coverage coverage;
 };
 
 static _Noreturn void refuse(const char *flag, const char *value, const char *expected)
@@ -85,6 +86,7 @@ static void add_warning(struct workload *workload, char *text)
 static void add_script(struct workload *workload, struct script script)
 {
     const struct recorded_lane *lane = script.lane;
+    uint64_t failures = recorded_own(lane)->totals.failures;
 
     array_append(workload->scripts, workload->script_count, script);
     workload->lost_events += lane->lost_events;
@@ -94,18 +96,31 @@ static void add_script(struct workload *workload, struct script script)
                                "whose peak was %s live; GPUPOOL_TRACE_SIZE=full keeps them all",
                                script.trace, phrase_for_count(lane->lost_events, "event").text,
                                size_format(lane->totals.peak_live_bytes).text));
-    if (script.has_segments)
+    if (script.has_segments && !lane->tensors)
+        add_warning(
+            workload,
+            string_new("%s: these blocks are a framework's cached segments, not its "
+                       "tensors, so no setting can pack them better; gpupool report says how "
+                       "to record the tensors",
+                       script.trace));
+    if (lane_is_tensors(lane->number) && lane->totals.outside_at_peak)
         add_warning(workload,
-                    string_new("%s: these blocks are a framework's cached segments, not its "
-                               "tensors, so no setting can pack them better; record with gpupool "
-                               "run --tensors",
-                               script.trace));
-    if (lane->totals.failures)
+                    string_new("%s: the tensors are played alone, so leave room for the %s that "
+                               "was reserved outside PyTorch at their peak",
+                               script.trace, size_format(lane->totals.outside_at_peak).text));
+    if (failures)
         add_warning(workload,
                     string_new("%s: this leaves out %s that the recorded run was refused, so the "
                                "program may need more",
-                               script.trace,
-                               phrase_for_count(lane->totals.failures, "request").text));
+                               script.trace, phrase_for_count(failures, "request").text));
+}
+
+static bool is_wanted(const struct opening *opening, const struct recorded_lane *lane)
+{
+    if (opening->wants_host)
+        return lane->number == TRACE_HOST_LANE;
+    return lane_is_on_device(lane->number) &&
+           (!lane->tensors || opening->coverage == COVER_TENSORS_AND_SEGMENTS);
 }
 
 static bool add_trace(const char *name, struct recording *recording, void *context)
@@ -113,19 +128,21 @@ static bool add_trace(const char *name, struct recording *recording, void *conte
     const struct opening *opening = context;
     struct workload *workload = opening->workload;
 
-    for (uint32_t lane = 0; lane < TRACE_LANES; lane++)
-        if (recording->lanes[lane] &&
-            (opening->wants_host ? lane == TRACE_HOST_LANE : lane < TRACE_DEVICES))
-            add_script(workload,
-                       script_make(name, recording, recording->lanes[lane], opening->calls));
+    for (uint32_t place = 0; place < TRACE_LANES; place++) {
+        const struct recorded_lane *lane = recording->lanes[lane_in_place(place)];
+
+        if (lane && is_wanted(opening, lane))
+            add_script(workload, script_make(name, recording, lane, opening->calls));
+    }
     workload->recordings[workload->recording_count++] = recording;
     return true;
 }
 
-void workload_open(struct workload *workload, const struct arguments *arguments)
+void workload_open(struct workload *workload, const struct arguments *arguments,
+                   enum coverage coverage)
 {
     struct opening opening = {workload, read_calls(arguments->flags[FLAG_AS]),
-                              arguments->flags[FLAG_HOST_BLOCKS] != NULL};
+                              arguments->flags[FLAG_HOST_BLOCKS] != NULL, coverage};
 
     memset(workload, 0, sizeof(*workload));
     read_conditions(&workload->conditions, arguments->flags);

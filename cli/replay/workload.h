@@ -46,8 +46,15 @@ struct workload {
     bool is_whole; /* every trace could be read */
 };
 
+/* What is played of a device that has tensors. */
+enum coverage {
+    COVER_TENSORS,
+    COVER_TENSORS_AND_SEGMENTS, /* a second script has all of the driver's blocks */
+};
+
 /* Exits after a mistake in the arguments, or if no trace can be read. */
-void workload_open(struct workload *workload, const struct arguments *arguments);
+void workload_open(struct workload *workload, const struct arguments *arguments,
+                   enum coverage coverage);
 
 /* Returns the command's exit status. */
 int workload_close(struct workload *workload);

@@ -27,9 +27,86 @@ static bool lacks_stack(const struct file_site *site)
     return !site || (site->type == SITE_NATIVE && !site->caller);
 }
 
-struct advice advice_for(const struct recording *recording, const struct recorded_lane *lane,
+/* Even where the gaps aren't the main cause, closing them costs one variable. Expandable segments
+ * leave about a fiftieth idle themselves. */
+static void add_for_cache(struct advice *advice, const struct recorded_lane *lane,
+                          enum finding finding)
+{
+    const struct file_failure *failure = recorded_failure(lane);
+    bool is_worth_trying =
+        failure && shortage_of(lane) == SHORTAGE_FRAGMENTATION &&
+        size_excess(failure->reserved_bytes, failure->live_bytes) > failure->reserved_bytes / 50;
+
+    if (finding != FINDING_FRAGMENTATION && !is_worth_trying)
+        return;
+    if (!lane->is_expandable && finding != FINDING_FRAGMENTATION)
+        add(advice, "fragmentation",
+            "If the job needs little more than this, try "
+            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which puts the idle memory to use.");
+    else if (!lane->is_expandable)
+        add(advice, "fragmentation",
+            "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, with which PyTorch can use the "
+            "idle memory between its tensors for a request of any size.");
+    else if (finding == FINDING_FRAGMENTATION)
+        add(advice, "fragmentation",
+            "Expandable segments are in use already, and can give back only whole pages. Allocate "
+            "the tensors that live long before those that don't, and on few streams.");
+    if (private_pools_of(lane).count)
+        add(advice, "pools",
+            "What is idle in a private pool serves no other tensor until its graph or MemPool is "
+            "deleted. Graphs can share one: torch.cuda.graph(g, pool=other.pool()).");
+}
+
+static void add_for_tensors(struct advice *advice, const struct recorded_lane *lane,
+                            enum finding finding)
+{
+    const struct file_failure *failure = recorded_failure(lane);
+    const struct file_lane *totals = &lane->totals;
+
+    if (finding == FINDING_LEAK) {
+        add(advice, "leak",
+            "Find what keeps these tensors, such as a list, a cache with no bound, or a loss kept "
+            "with its graph; keep .item() or .detach().cpu() instead. With more memory it would "
+            "only fail later.");
+        return;
+    }
+    add_for_cache(advice, lane, finding);
+    if (lane->refused_by_itself)
+        add(advice, "limit",
+            "PyTorch refused this by itself, as it does under "
+            "torch.cuda.set_per_process_memory_fraction. Raise the fraction.");
+    if (failure && totals->outside_at_failure >= size_max(failure->size, failure->live_bytes / 10))
+        add(advice, "outside",
+            "More than this request was reserved outside PyTorch, which can't use it. See who "
+            "took it, among the device's other blocks.");
+    if (finding && totals->pending_at_peak > totals->peak_live_bytes / 10)
+        add(advice, "pending",
+            "Much of the peak had been freed, and waited for the streams given to record_stream. "
+            "Make the tensor's own stream wait for them instead, and it is reused at once.");
+    if (finding == FINDING_SPIKE)
+        add(advice, "spike", remedies[finding]);
+    if (finding == FINDING_TOO_LARGE)
+        add(advice, "too-large",
+            "Shrink the largest holders at the peak: activations with a smaller batch or "
+            "checkpointing, and weights and optimizer state with lower precision or sharding.");
+}
+
+/* The timeline is coarse, so this is what the cache had idle soon after `time`. */
+static uint64_t idle_in_cache(const struct recording *recording,
+                              const struct recorded_lane *tensors, uint64_t time)
+{
+    struct course course;
+
+    course_read(&course, recording, tensors);
+
+    const struct file_span *span = course_span(&course, time);
+    return size_excess(span->last_reserved, span->last_live);
+}
+
+struct advice advice_for(const struct recording *recording, const struct recorded_lane *whole,
                          const struct verdict *verdict)
 {
+    const struct recorded_lane *lane = recorded_own(whole);
     const struct file_failure *failure = recorded_failure(lane);
     uint64_t run_ns = recording_ns(recording, recording->last_time);
     struct advice advice = {0};
@@ -37,9 +114,16 @@ struct advice advice_for(const struct recording *recording, const struct recorde
 
     if (segments)
         add(&advice, "segments", segments);
-    if (verdict->finding)
+    if (failure && lane->tensors && verdict->finding != FINDING_LEAK &&
+        idle_in_cache(recording, lane->tensors, failure->time) >= failure->size)
+        add(&advice, "cache",
+            "PyTorch's cache had that much idle, which no other library can use. Call "
+            "torch.cuda.empty_cache() before this request.");
+    if (lane_is_tensors(lane->number) && !verdict->is_outside)
+        add_for_tensors(&advice, lane, verdict->finding);
+    else if (verdict->finding)
         add(&advice, word_for_finding(verdict->finding), remedies[verdict->finding]);
-    if (failure && verdict->finding != FINDING_LEAK && shortage_of(failure) == SHORTAGE_LIMIT &&
+    if (failure && verdict->finding != FINDING_LEAK && shortage_of(lane) == SHORTAGE_LIMIT &&
         failure->driver_free >= failure->size)
         add(&advice, "limit",
             "There was room beyond the cap: a higher limit would have let this "

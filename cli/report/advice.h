@@ -4,7 +4,7 @@
 
 #include "cli/report/verdict.h"
 
-#define MOST_ADVICE 5
+#define MOST_ADVICE 8
 
 struct advice {
     size_t count;

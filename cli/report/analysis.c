@@ -1,5 +1,8 @@
 #include "cli/report/analysis.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/map.h"
 #include "cli/progress.h"
 #include "trace/read/array.h"
@@ -92,12 +95,38 @@ void merge_callers(struct recording *recording, struct callers *callers)
     }
 }
 
-/* Unless the idle memory would have made up the difference, the tighter bound is to blame. */
-enum shortage shortage_of(const struct file_failure *failure)
+uint32_t heaviest_stack(const struct recording *recording, const struct recorded_lane *lane,
+                        uint32_t site, uint64_t time, uint64_t earliest)
 {
-    uint64_t idle = size_excess(failure->reserved_bytes, failure->live_bytes);
-    uint64_t under_cap = size_excess(failure->limit, failure->reserved_bytes);
+    uint64_t *bytes = array_new(recording->site_count + 1, sizeof(*bytes)), most = 0;
+    uint32_t heaviest = site;
 
+    for (const struct file_block *it = lane->blocks; it < lane->blocks + lane->block_count; it++) {
+        uint32_t stack = recorded_stack(it);
+
+        if (it->is_chunk || it->site != site || it->born < earliest || !block_was_live(it, time) ||
+            !recording_site(recording, stack))
+            continue;
+        bytes[stack] += it->size;
+        if (bytes[stack] > most) {
+            most = bytes[stack];
+            heaviest = stack;
+        }
+    }
+    free(bytes);
+    return heaviest;
+}
+
+/* Unless the idle memory would have made up the difference, the tighter bound is to blame. */
+enum shortage shortage_of(const struct recorded_lane *lane)
+{
+    const struct file_failure *failure = recorded_failure(lane);
+    uint64_t idle = size_excess(failure->reserved_bytes, failure->live_bytes);
+    uint64_t under_cap =
+        size_excess(failure->limit, failure->reserved_bytes + lane->totals.outside_at_failure);
+
+    if (lane->refused_by_itself)
+        return idle >= failure->size ? SHORTAGE_FRAGMENTATION : SHORTAGE_FRACTION;
     if (idle && size_excess(failure->size, idle) <= size_min(failure->driver_free, under_cap))
         return SHORTAGE_FRAGMENTATION;
     return under_cap < failure->driver_free ? SHORTAGE_LIMIT : SHORTAGE_FULL;
@@ -122,6 +151,48 @@ struct file_stream *streams_in_use(const struct recorded_lane *lane, size_t *cou
             streams[(*count)++] = lane->streams[i];
     array_sort(streams, *count, sizeof(*streams), compare_streams);
     return streams;
+}
+
+uint64_t outside_at_end(const struct recording *recording, const struct recorded_lane *lane)
+{
+    const struct recorded_lane *device = recording->lanes[lane_device(lane->number)];
+
+    return device ? size_excess(device->totals.reserved_bytes, lane->totals.reserved_bytes) : 0;
+}
+
+uint64_t retries_of(const struct recording *recording, const struct recorded_lane *lane)
+{
+    const struct recorded_lane *device = recording->lanes[lane_device(lane->number)];
+
+    return device ? device->totals.retries : 0;
+}
+
+static int compare_pools(const void *first, const void *second)
+{
+    const struct file_stream *a = first, *b = second;
+
+    return memcmp(a->pool, b->pool, sizeof(a->pool));
+}
+
+struct private_pools private_pools_of(const struct recorded_lane *lane)
+{
+    struct private_pools pools = {0};
+    size_t count;
+    struct file_stream *streams = streams_in_use(lane, &count);
+
+    array_sort(streams, count, sizeof(*streams), compare_pools);
+    for (size_t i = 0; i < count; i++) {
+        if (stream_is_private(&streams[i])) {
+            pools.count += !i || compare_pools(&streams[i - 1], &streams[i]);
+            pools.live_bytes += streams[i].live_bytes;
+        }
+    }
+    for (const struct file_block *it = lane->blocks; it < lane->blocks + lane->block_count; it++)
+        if (!it->is_chunk && block_was_live(it, lane->totals.peak_time) &&
+            stream_is_private(recorded_stream(lane, it->stream, it->born)))
+            pools.bytes_at_peak += it->size;
+    free(streams);
+    return pools;
 }
 
 /* As many as the file has room for. */
@@ -152,5 +223,5 @@ uint64_t count_events(struct recording *recording)
 bool lane_has_news(const struct recorded_lane *lane)
 {
     return lane && (lane_allocations(&lane->totals) || lane->totals.failures ||
-                    lane->totals.peak_reserved_bytes || lane->block_count);
+                    lane->totals.retries || lane->totals.peak_reserved_bytes || lane->block_count);
 }

@@ -36,17 +36,24 @@ struct file_block *blocks_at(const struct recorded_lane *lane, uint64_t time, si
 #define AT_END UINT64_MAX
 
 /* Gives the blocks of stacks that have one name one site, so that they make one holder. What lay
- * beyond that name in their stacks is then lost. */
+ * beyond that name in their stacks is then only in recorded_stack. */
 void merge_callers(struct recording *recording, struct callers *callers);
+
+/* Of the blocks that merge_callers gave to `site`, and that were live at `time` and born at
+ * `earliest` or later: the stack that held the most. `site` itself, if there are none. */
+uint32_t heaviest_stack(const struct recording *recording, const struct recorded_lane *lane,
+                        uint32_t site, uint64_t time, uint64_t earliest);
 
 /* Why a request was refused. */
 enum shortage {
     SHORTAGE_LIMIT,         /* GPUPOOL_LIMIT left less than the driver had */
     SHORTAGE_FRAGMENTATION, /* there was enough, but not in one piece that could be used */
     SHORTAGE_FULL,
+    SHORTAGE_FRACTION, /* PyTorch refused by itself, under set_per_process_memory_fraction */
 };
 
-enum shortage shortage_of(const struct file_failure *failure);
+/* Of the lane's latest failure, which it must have. */
+enum shortage shortage_of(const struct recorded_lane *lane);
 
 /* So little was idle that packing it better would only have put the failure off. */
 static inline bool idle_is_scraps(const struct file_failure *failure)
@@ -57,6 +64,22 @@ static inline bool idle_is_scraps(const struct file_failure *failure)
 /* Returns the streams on which anything was allocated or freed, the highest peak first, for free.
  */
 struct file_stream *streams_in_use(const struct recorded_lane *lane, size_t *count);
+
+#define ROUNDED_NOTE                                                                             \
+    "gpupool didn't recognise this PyTorch, so sizes are as it rounded them, and the trace has " \
+    "no streams, segments or pending frees."
+
+/* A lane of tensors: what the device has reserved besides the cache's segments. */
+uint64_t outside_at_end(const struct recording *recording, const struct recorded_lane *lane);
+
+/* Retries are recorded among the driver's blocks, and are the tensors' too. */
+uint64_t retries_of(const struct recording *recording, const struct recorded_lane *lane);
+
+struct private_pools {
+    uint64_t count, bytes_at_peak, live_bytes;
+};
+
+struct private_pools private_pools_of(const struct recorded_lane *lane);
 
 /* Reads every event, which also finds any damage among them. */
 uint64_t count_events(struct recording *recording);

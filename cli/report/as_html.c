@@ -116,9 +116,28 @@ static void write_findings(struct page *page, const struct recorded_lane *lane)
     verdict_clear(&verdict);
 }
 
+static void write_cache(struct page *page, const struct recorded_lane *lane)
+{
+    const struct recorded_lane *device = page->recording->lanes[lane_device(lane->number)];
+    const struct file_lane *totals = &lane->totals;
+    struct json *json = &page->json;
+
+    json_text(json, "note", totals->is_rounded ? ROUNDED_NOTE : NULL);
+    json_number(json, "idle_at_peak",
+                size_excess(totals->reserved_at_peak, totals->peak_live_bytes));
+    json_bool(json, "refused_by_itself", lane->refused_by_itself);
+    json_number(json, "pending_at_peak", totals->pending_at_peak);
+    json_number(json, "private_at_peak", private_pools_of(lane).bytes_at_peak);
+    json_number(json, "outside_at_peak", totals->outside_at_peak);
+    json_number(json, "outside_at_failure", totals->outside_at_failure);
+    if (device && device->outside)
+        write_holders(page, "outside", holders_at_peak(device->outside));
+}
+
 static void write_lane(struct page *page, const struct curves *curves,
                        const struct recorded_lane *lane)
 {
+    const struct recorded_lane *own = recorded_own(lane);
     const struct file_lane *totals = &lane->totals;
     struct json *json = &page->json;
 
@@ -134,10 +153,14 @@ static void write_lane(struct page *page, const struct curves *curves,
     json_number(json, "allocated_bytes", totals->allocated_bytes);
     json_number(json, "stalls", totals->stalls);
     json_number(json, "stall_ns", totals->stall_ns);
-    json_number(json, "failures", totals->failures);
+    json_number(json, "failures", own->totals.failures);
+    json_number(json, "retries", retries_of(page->recording, lane));
+    json_bool(json, "has_tensors", lane->tensors);
     json_number(json, "lost_events", lane->lost_events);
-    if (recorded_failure(lane))
-        write_failure(page, recorded_failure(lane));
+    if (recorded_failure(own))
+        write_failure(page, recorded_failure(own));
+    if (lane_is_tensors(lane->number))
+        write_cache(page, lane);
     write_findings(page, lane);
     marks_as_json(json, &(struct view){page->recording, page->callers, lane, NULL}, MOST_HOLDERS);
     page_write_curve(page, curves, lane);
@@ -147,12 +170,12 @@ static void write_lane(struct page *page, const struct curves *curves,
     json_close(json, '}');
 }
 
-/* These need each block's own stack, which is lost when those of one name are put together. */
+/* These need each block's own site, which changes when those of one name are put together. */
 static void write_flames(struct page *page)
 {
     json_open(&page->json, "flames", '[');
-    for (size_t i = 0; i < TRACE_LANES; i++) {
-        const struct recorded_lane *lane = page->recording->lanes[i];
+    for (uint32_t place = 0; place < TRACE_LANES; place++) {
+        const struct recorded_lane *lane = page->recording->lanes[lane_in_place(place)];
 
         if (!lane_has_news(lane))
             continue;
@@ -178,7 +201,7 @@ static void write_names(struct page *page)
         json_number(json, "site", site);
         json_text(json, "holder", callers_name(page->callers, site));
         json_text(json, "frame", frame->name);
-        json_bool(json, "is_native", !frame->is_python);
+        json_bool(json, "is_native", !frame->is_python && !frame->is_node);
         json_close(json, '}');
     }
     json_close(json, ']');
@@ -213,9 +236,9 @@ static bool write_process(const char *name, struct recording *recording, void *c
     write_flames(page);
     merge_callers(recording, page->callers);
     json_open(json, "memories", '[');
-    for (size_t i = 0; i < TRACE_LANES; i++)
-        if (lane_has_news(recording->lanes[i]))
-            write_lane(page, curves, recording->lanes[i]);
+    for (uint32_t place = 0; place < TRACE_LANES; place++)
+        if (lane_has_news(recording->lanes[lane_in_place(place)]))
+            write_lane(page, curves, recording->lanes[lane_in_place(place)]);
     json_close(json, ']');
     write_names(page);
     json_close(json, '}');

@@ -8,6 +8,7 @@
 #include "cli/report/ranks.h"
 #include "cli/report/report.h"
 #include "cli/words.h"
+#include "trace/read/array.h"
 #include "trace/summary.h"
 
 #define TOTAL(key, field)                      \
@@ -37,16 +38,24 @@ static const struct {
 };
 
 struct sums {
-    uint64_t allocations, figures[COUNT_OF(additive)];
+    uint64_t allocations, retries, figures[COUNT_OF(additive)];
+};
+
+/* The verdict that heads the report, which outlives its recording. All zeroes is none. */
+struct headline {
+    struct standing standing;
+    char *text, **stack;
+    size_t depth;
 };
 
 struct document {
     struct json json;
-    struct sums device, pinned, host;
+    struct sums tensors, device, pinned, host;
     uint64_t events, lost_events, missed_allocations, missed_bytes;
 
     const struct copies *copies;
     struct standings standings;
+    struct headline headline;
     bool lacks_copy;
 
     const struct recording *earlier;
@@ -54,8 +63,12 @@ struct document {
     struct callers *callers;
 };
 
-static void add_lane(struct sums *sums, const struct file_lane *totals)
+static void add_lane(struct sums *sums, const struct recording *recording,
+                     const struct recorded_lane *lane)
 {
+    const struct file_lane *totals = &lane->totals;
+
+    sums->retries += retries_of(recording, lane);
     sums->allocations += lane_allocations(totals);
     for (size_t i = 0; i < COUNT_OF(additive); i++)
         sums->figures[i] += *(const uint64_t *)((const char *)totals + additive[i].offset);
@@ -66,6 +79,7 @@ static void print_figures(struct json *json, const struct sums *sums)
     json_number(json, "allocations", sums->allocations);
     for (size_t i = 0; i < COUNT_OF(additive); i++)
         json_number(json, additive[i].key, sums->figures[i]);
+    json_number(json, "retries", sums->retries);
 }
 
 static void print_sums(struct json *json, const char *key, const struct sums *sums)
@@ -115,6 +129,10 @@ static void print_streams(struct json *json, const struct recorded_lane *lane)
         json_number(json, "stream", stream->number);
         json_text(json, "kind", word_for_stream(stream));
         json_text(json, "handle", stream->kind == STREAM_KIND_NONE ? NULL : handle);
+        if (stream_is_private(stream))
+            json_numbers(json, "pool", stream->pool, COUNT_OF(stream->pool));
+        else
+            json_text(json, "pool", NULL);
         json_number(json, "allocations", stream->allocations);
         json_number(json, "allocated_bytes", stream->allocated_bytes);
         json_number(json, "frees", stream->frees);
@@ -127,11 +145,14 @@ static void print_streams(struct json *json, const struct recorded_lane *lane)
     free(streams);
 }
 
-static void print_failure(struct document *document, const struct file_failure *failure)
+static void print_failure(struct document *document, const struct recorded_lane *lane)
 {
     static const char *const causes[] = {[SHORTAGE_LIMIT] = "limit",
                                          [SHORTAGE_FRAGMENTATION] = "fragmentation",
-                                         [SHORTAGE_FULL] = "full"};
+                                         [SHORTAGE_FULL] = "full",
+                                         [SHORTAGE_FRACTION] = "fraction"};
+    const struct file_failure *failure = recorded_failure(lane);
+    bool is_tensors = lane_is_tensors(lane->number);
     struct json *json = &document->json;
     bool is_imported = document->recording->is_imported;
 
@@ -144,13 +165,16 @@ static void print_failure(struct document *document, const struct file_failure *
     json_number(json, "bytes", failure->size);
     json_text(json, "kind", word_for_kind(failure->kind));
     caller_as_json(json, document->recording, document->callers, failure->site);
-    json_text(json, "cause", is_imported ? NULL : causes[shortage_of(failure)]);
+    json_text(json, "cause", is_imported ? NULL : causes[shortage_of(lane)]);
     json_number(json, "live_bytes", failure->live_bytes);
     json_number(json, "reserved_bytes", failure->reserved_bytes);
-    json_number_or_null(json, "largest_free_bytes", !is_imported, failure->largest_free);
-    json_number_or_null(json, "driver_free_bytes", !is_imported || failure->driver_free,
+    json_number_or_null(json, "largest_free_bytes", !is_imported && !is_tensors,
+                        failure->largest_free);
+    json_number_or_null(json, "driver_free_bytes",
+                        !(is_imported || lane->refused_by_itself) || failure->driver_free,
                         failure->driver_free);
     json_number_or_null(json, "limit_bytes", failure->limit != SIZE_MAX, failure->limit);
+    json_number_or_null(json, "outside_bytes", is_tensors, lane->totals.outside_at_failure);
     json_close(json, '}');
 }
 
@@ -176,9 +200,35 @@ static void print_timeline(struct document *document, const struct recorded_lane
 
 static struct sums *sums_for(struct document *document, uint32_t lane)
 {
-    if (lane < TRACE_DEVICES)
-        return &document->device;
+    if (lane_is_on_device(lane))
+        return lane_is_tensors(lane) ? &document->tensors : &document->device;
     return lane == TRACE_HOST_LANE ? &document->host : &document->pinned;
+}
+
+static void print_memory(struct json *json, uint32_t lane)
+{
+    json_text(json, "memory", word_for_memory(lane));
+    json_number_or_null(json, "device", lane_is_on_device(lane), lane_device(lane));
+}
+
+static void print_cache_figures(struct document *document, const struct recorded_lane *lane)
+{
+    const struct recorded_lane *device = document->recording->lanes[lane_device(lane->number)];
+    const struct recorded_lane *outside = device ? device->outside : NULL;
+    const struct file_lane *totals = &lane->totals;
+    struct json *json = &document->json;
+
+    json_bool(json, "rounded", totals->is_rounded);
+    json_bool(json, "expandable", lane->is_expandable);
+    json_number_or_null(json, "pending_bytes", !totals->is_rounded, totals->pending_bytes);
+    json_number_or_null(json, "pending_at_peak_bytes", !totals->is_rounded,
+                        totals->pending_at_peak);
+    json_number(json, "outside_bytes", outside_at_end(document->recording, lane));
+    json_number(json, "outside_at_peak_bytes", totals->outside_at_peak);
+    print_holders(document, "held_outside_at_peak",
+                  outside ? holders_at_peak(outside) : (struct holders){0});
+    print_holders(document, "held_outside_at_end",
+                  outside ? holders_at_end(outside) : (struct holders){0});
 }
 
 static void print_lane(struct document *document, const struct recorded_lane *lane)
@@ -186,20 +236,21 @@ static void print_lane(struct document *document, const struct recorded_lane *la
     struct json *json = &document->json;
     struct sums alone = {0};
 
-    add_lane(sums_for(document, lane->number), &lane->totals);
-    add_lane(&alone, &lane->totals);
+    add_lane(sums_for(document, lane->number), document->recording, lane);
+    add_lane(&alone, document->recording, lane);
 
     json_open(json, NULL, '{');
-    json_text(json, "memory", word_for_memory(lane->number));
-    json_number_or_null(json, "device", lane->number < TRACE_DEVICES, lane->number);
+    print_memory(json, lane->number);
     print_figures(json, &alone);
     print_time(document, "peak_time_ns", lane->totals.peak_time);
     json_number(json, "reserved_at_peak_bytes", lane->totals.reserved_at_peak);
     json_number(json, "longest_stall_ns", lane->totals.longest_stall_ns);
     json_number(json, "lost_events", lane->lost_events);
+    if (lane_is_tensors(lane->number))
+        print_cache_figures(document, lane);
     findings_as_json(
         json, &(struct view){document->recording, document->callers, lane, document->earlier});
-    print_failure(document, recorded_failure(lane));
+    print_failure(document, lane);
     print_holders(document, "held_at_peak", holders_at_peak(lane));
     print_holders(document, "held_at_end", holders_at_end(lane));
     print_streams(json, lane);
@@ -220,6 +271,54 @@ static void print_identity(struct json *json, const char *name, const struct fil
                         header->host_threshold);
 }
 
+static void headline_clear(struct headline *headline)
+{
+    for (size_t i = 0; i < headline->depth; i++)
+        free(headline->stack[i]);
+    free((void *)headline->stack);
+    free(headline->text);
+}
+
+static void consider_for_headline(struct document *document, const struct standing *standing)
+{
+    struct headline *headline = &document->headline;
+
+    if (!is_worse(standing, headline->text ? &headline->standing : NULL))
+        return;
+
+    const struct recorded_lane *lane = document->recording->lanes[standing->lane];
+    struct verdict verdict = verdict_reach(document->recording, lane);
+    uint32_t site = verdict_stack(&verdict, document->recording, lane);
+
+    headline_clear(headline);
+    *headline = (struct headline){
+        *standing, .text = verdict_explain(&verdict, document->recording, document->callers)};
+    for (const struct frame *frame; (frame = callers_frame(document->callers, site));
+         site = frame->caller)
+        if (frame->line && callers_is_own(document->callers, site))
+            array_append(headline->stack, headline->depth,
+                         string_new("%s:%" PRIu64, frame->file, frame->line));
+    verdict_clear(&verdict);
+}
+
+static void print_headline(struct json *json, const struct headline *headline)
+{
+    if (!headline->text) {
+        json_text(json, "verdict", NULL);
+        return;
+    }
+    json_open(json, "verdict", '{');
+    json_text(json, "finding", word_for_finding(headline->standing.finding));
+    json_text(json, "text", headline->text);
+    json_open(json, "stack", '[');
+    for (size_t i = 0; i < headline->depth; i++)
+        json_text(json, NULL, headline->stack[i]);
+    json_close(json, ']');
+    json_text(json, "trace", headline->standing.trace);
+    print_memory(json, headline->standing.lane);
+    json_close(json, '}');
+}
+
 static bool print_process(const char *name, struct recording *recording, void *context)
 {
     const struct file_header *header = &recording->layout.header;
@@ -237,7 +336,7 @@ static bool print_process(const char *name, struct recording *recording, void *c
     merge_callers(recording, document->callers);
     document->earlier = copies_match(document->copies, recording);
     document->lacks_copy |= document->copies->count && !document->earlier;
-    standings_add(&document->standings, name, recording);
+    consider_for_headline(document, standings_add(&document->standings, name, recording));
     document->events += events;
     document->lost_events += recording->lost_events;
     document->missed_allocations += header->missed_allocations;
@@ -292,8 +391,11 @@ bool report_as_json(const struct trace_list *traces, const struct copies *earlie
     if (!json->depth)
         return false;
     json_close(json, ']');
+    print_headline(json, &document.headline);
+    headline_clear(&document.headline);
     print_outlier(json, outlier_among(&document.standings));
     free(document.standings.items);
+    print_sums(json, "tensors", &document.tensors);
     print_sums(json, "device", &document.device);
     print_sums(json, "pinned", &document.pinned);
     print_sums(json, "host", &document.host);

@@ -53,8 +53,9 @@ static void print_table(const struct standings *standings)
         if (row->rank >= 0)
             snprintf(rank, sizeof(rank), "%d", row->rank);
         snprintf(pid, sizeof(pid), "%d", row->pid);
-        printf(ROW, rank, pid, lane_name(row->lane).text, size_format(row->peak_live_bytes).text,
-               size_format(row->peak_reserved_bytes).text, size_format(row->live_bytes).text,
+        printf(ROW, rank, pid, phrase_for_memory(row->lane).text,
+               size_format(row->peak_live_bytes).text, size_format(row->peak_reserved_bytes).text,
+               size_format(row->live_bytes).text,
                row->finding ? word_for_finding(row->finding) : "-", word_for_ending(row->ending),
                row->has_failed ? ", out of memory" : "");
     }
@@ -82,8 +83,9 @@ static void print_excess(const struct choice *choice, const struct trace_list *t
 
     if (peer && peer->lanes[median->lane]) {
         struct callers *callers = callers_open(choice->recording);
-        struct changes changes = changes_between_peaks(
-            peer, peer->lanes[median->lane], callers, choice->recording->lanes[choice->worst.lane]);
+        struct changes changes =
+            changes_between_peaks(peer, recorded_own(peer->lanes[median->lane]), callers,
+                                  recorded_own(choice->recording->lanes[choice->worst.lane]));
 
         if (changes.count && changes.items->bytes > changes.items->earlier_bytes)
             printf("The largest difference is %s, from %s.\n",
@@ -100,6 +102,7 @@ static void print_outlier(const struct choice *choice, const struct trace_list *
     const struct standing *worst = &choice->worst;
     struct outlier outlier = outlier_among(&choice->standings);
     char *name = make_printable(string_new("%s", worst->trace));
+    const char *leaks = lane_is_tensors(worst->lane) ? " leak, and" : " leaks, and";
 
     putchar('\n');
     if (outlier.standing) {
@@ -107,7 +110,7 @@ static void print_outlier(const struct choice *choice, const struct trace_list *
                worst->rank >= 0 ? "rank" : "pid", worst->rank >= 0 ? worst->rank : worst->pid,
                lane_name(worst->lane).text,
                worst->has_failed                ? " ran out of memory, and"
-               : worst->finding == FINDING_LEAK ? " leaks, and"
+               : worst->finding == FINDING_LEAK ? leaks
                                                 : "",
                size_format(worst->peak_live_bytes).text,
                size_format(outlier.median->peak_live_bytes).text);
@@ -161,19 +164,29 @@ static void print_heading(struct recording *recording)
         puts("The trace could not grow, so some blocks or callers are missing from it.");
 }
 
+#define TURNS 3
+
+/* The worst memory comes first, then the other memory of its device, and then the rest. */
+static int turn_of(uint32_t lane, uint32_t worst)
+{
+    return (lane != worst) + (lane_device(lane) != lane_device(worst));
+}
+
 static void print_process(const struct choice *choice, const struct recording *earlier)
 {
     struct recording *recording = choice->recording;
     struct callers *callers = callers_open(recording);
-    const struct recorded_lane *worst =
-        choice->worst.trace ? recording->lanes[choice->worst.lane] : NULL;
+    uint32_t worst = choice->worst.trace ? choice->worst.lane : TRACE_LANES;
 
     print_heading(recording);
-    if (worst)
-        report_lane(&(struct view){recording, callers, worst, earlier});
-    for (size_t i = 0; i < TRACE_LANES; i++)
-        if (lane_has_news(recording->lanes[i]) && recording->lanes[i] != worst)
-            report_lane(&(struct view){recording, callers, recording->lanes[i], earlier});
+    for (int turn = 0; turn < TURNS; turn++) {
+        for (uint32_t place = 0; place < TRACE_LANES; place++) {
+            const struct recorded_lane *lane = recording->lanes[lane_in_place(place)];
+
+            if (lane_has_news(lane) && turn_of(lane->number, worst) == turn)
+                report_lane(&(struct view){recording, callers, lane, earlier});
+        }
+    }
 
     printf("\nThe trace holds %s", phrase_for_count(choice->events, "event").text);
     if (recording->lost_events)

@@ -28,7 +28,13 @@ struct slack {
     uint64_t spare_bytes; /* in empty chunks */
 };
 
-/* `time` is the peak's or AT_END. It means nothing for the host, whose small blocks go unseen. */
+/* False for the host, whose small blocks go unseen, and for tensors whose segments are unknown. */
+static inline bool has_gaps(const struct recorded_lane *lane)
+{
+    return lane->number != TRACE_HOST_LANE && !lane->totals.is_rounded;
+}
+
+/* `time` is the peak's or AT_END. It means nothing unless the lane has_gaps. */
 struct slack slack_at(const struct recorded_lane *lane, uint64_t time);
 
 #endif

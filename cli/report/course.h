@@ -9,10 +9,16 @@ struct course {
     size_t count;
     uint64_t span_ticks;
     uint64_t start; /* the memory's first use, which may be long after the process began */
+
+    /* Tensors lie still for seconds while Python imports and compiles. That is no part of the work.
+     */
+    bool skips_pauses;
 };
 
 void course_read(struct course *course, const struct recording *recording,
                  const struct recorded_lane *lane);
+
+const struct file_span *course_span(const struct course *course, uint64_t time);
 
 /* The least that was live in the spans from that of `from` up to, and not including, that of `to`;
  * or in the first alone, if they are the same. */
@@ -23,6 +29,12 @@ uint64_t course_ceiling(const struct course *course, uint64_t time);
 
 /* What nine spans in ten stayed under, from the start until `time`. 0 if they are too few. */
 uint64_t course_usual(const struct course *course, uint64_t time);
+
+/* The start of the last span in which memory rose, or 0. What follows is only frees. */
+uint64_t course_last_rise(const struct course *course);
+
+/* How long the memory was at work, from the start until `time`. */
+uint64_t course_length(const struct course *course, uint64_t time);
 
 /* The present if the process still runs, and otherwise the recording's last time. */
 uint64_t present_time(const struct recording *recording);

@@ -15,6 +15,9 @@ struct view {
     const struct recording *earlier; /* a copy to compare with, or NULL */
 };
 
+/* Under a label, wrapped. */
+void print_paragraph(const char *label, const char *text);
+
 void print_verdict(const struct view *view, const struct verdict *verdict);
 void print_advice(const struct view *view, const struct verdict *verdict);
 void print_slack(const struct view *view);
@@ -23,6 +26,10 @@ void print_changes(const struct view *view);
 void print_bands(const struct view *view);
 void print_steps(const struct verdict *verdict);
 void print_marks(const struct view *view);
+
+/* For a lane of tensors. */
+void print_cache(const struct view *view);
+void print_tensor_cause(const struct recorded_lane *lane, enum finding finding);
 
 struct whereabouts {
     char text[2 * MARK_NAME_SIZE + 16];

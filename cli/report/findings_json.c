@@ -11,9 +11,14 @@ void caller_as_json(struct json *json, const struct recording *recording, struct
                     uint32_t site)
 {
     const struct file_site *record = recording_site(recording, site);
+    const char *file = record ? recording_text(recording, record->file) : NULL;
 
+    /* A tensor's stack ends somewhere inside PyTorch, and not in a library that its name has. */
+    if (record && !recording->is_imported &&
+        (record->type == SITE_PYTHON || record->type == SITE_NODE))
+        file = callers_culprit(callers, site)->file;
     json_text(json, "caller", callers_name(callers, site));
-    json_text(json, "file", record ? recording_text(recording, record->file) : NULL);
+    json_text(json, "file", file);
 }
 
 static void add_verdict(struct json *json, const struct view *view, const struct verdict *verdict)
@@ -100,7 +105,7 @@ static void add_bands(struct json *json, const char *key, const char *bound, str
 static void add_slack(struct json *json, const char *key, const struct recorded_lane *lane,
                       uint64_t time)
 {
-    if (lane->number == TRACE_HOST_LANE) {
+    if (!has_gaps(lane)) {
         json_text(json, key, NULL);
         return;
     }

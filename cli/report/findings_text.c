@@ -23,8 +23,7 @@ static size_t word_end(const char *text, size_t from)
     return end;
 }
 
-/* Under a label, wrapped. */
-static void print_paragraph(const char *label, const char *text)
+void print_paragraph(const char *label, const char *text)
 {
     for (; *text; label = "") {
         size_t length = word_end(text, 0);
@@ -54,7 +53,7 @@ void print_advice(const struct view *view, const struct verdict *verdict)
 
 void print_slack(const struct view *view)
 {
-    if (view->lane->number == TRACE_HOST_LANE)
+    if (!has_gaps(view->lane))
         return;
 
     struct slack slack = slack_at(view->lane, AT_END);

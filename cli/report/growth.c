@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "cli/report/analysis.h"
+#include "cli/report/passes.h"
 #include "trace/read/array.h"
 
 #define FEWEST_BLOCKS 8
@@ -18,9 +19,12 @@
 
 struct search {
     const struct recording *recording;
+    const struct recorded_lane *lane;
     const struct course *course;
-    uint64_t end;  /* growth must have lasted until about then */
-    uint64_t live; /* in the blocks under study */
+    const struct course *work; /* that of the device's tensors, if it has any; or else the same */
+    uint64_t time;             /* when the blocks under study were live */
+    uint64_t end;              /* growth must have lasted until about then */
+    uint64_t live;             /* in those blocks */
     uint64_t shortest_ns;
 };
 
@@ -37,6 +41,14 @@ static uint64_t bytes_born(struct births births, uint64_t from, uint64_t to)
         if (block->born >= from && block->born < to)
             bytes += block->size;
     return bytes;
+}
+
+/* Or else the first. */
+static const struct file_block *last_born_by(struct births births, uint64_t time)
+{
+    while (births.first + 1 < births.end && births.first[1].born <= time)
+        births.first++;
+    return births.first;
 }
 
 /* The longest run of the newest blocks that has no long pause in it, or after it. */
@@ -68,7 +80,7 @@ static bool raises_memory(const struct search *search, struct births run, uint64
 {
     const struct course *course = search->course;
     uint64_t from = run.first->born, to = run.end[-1].born, quarter = (to - from) / 4;
-    bool is_long = to - from >= size_excess(search->end, course->start) / 2;
+    bool is_long = to - from >= course_length(search->work, search->end) / 2;
 
     if ((to - from) / course->span_ticks < FEWEST_SPANS)
         return is_long;
@@ -98,6 +110,10 @@ static bool grows(const struct search *search, struct births all, struct grower 
     uint64_t middle_bytes = bytes_born(run, from + quarter, to - quarter);
     uint64_t ns = recording_ns(search->recording, to - from);
     if (!middle_bytes || ns <= search->shortest_ns || !raises_memory(search, run, middle_bytes))
+        return false;
+    if (lane_is_tensors(search->lane->number) &&
+        is_of_one_pass(search->recording, search->lane, search->time,
+                       last_born_by(run, from + 2 * quarter)))
         return false;
 
     run = without_setup(run, quarter, middle_bytes);
@@ -151,16 +167,23 @@ static struct growth growth_at(const struct recording *recording, const struct r
                                const struct course *course, uint64_t time)
 {
     const struct file_failure *failure = recorded_failure(lane);
-    struct search search = {recording, course, lane->totals.last_time, 0, 0};
+    const struct recorded_lane *worker = lane->tensors ? lane->tensors : lane;
+    struct course work;
+    struct search search = {recording, lane, course, &work, time, lane->totals.last_time, 0, 0};
     size_t count, freed_since = 0;
     struct file_block *blocks = blocks_at(lane, time, &count);
 
+    /* Python frees its tensors as it exits, a second or so after the last step. */
+    course_read(&work, recording, worker);
+    if (lane_is_tensors(worker->number))
+        search.end = size_max(course_last_rise(&work), worker->totals.peak_time);
     for (size_t i = 0; i < count; i++) {
         search.live += blocks[i].size;
+        search.end = size_max(search.end, blocks[i].born);
         freed_since += !block_is_live(&blocks[i]);
     }
     bool has_steps =
-        size_excess(lane->totals.frees, freed_since) >= size_max(count / 8, FEWEST_BLOCKS);
+        size_excess(worker->totals.frees, freed_since) >= size_max(count / 8, FEWEST_BLOCKS);
     bool ends_in_failure = failure && failure->time >= lane->totals.peak_time;
     if (ends_in_failure && time != AT_END)
         search.end = failure->time;

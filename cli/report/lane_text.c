@@ -17,11 +17,12 @@ static struct phrase time_of(const struct view *view, uint64_t time)
     return phrase_for_duration(recording_ns(view->recording, time));
 }
 
-static void print_cause(const struct file_failure *failure)
+static void print_cause(const struct recorded_lane *lane)
 {
+    const struct file_failure *failure = recorded_failure(lane);
     uint64_t idle = size_excess(failure->reserved_bytes, failure->live_bytes);
 
-    switch (shortage_of(failure)) {
+    switch (shortage_of(lane)) {
     case SHORTAGE_LIMIT:
         printf("The cap: with %s live, it did not fit under GPUPOOL_LIMIT, which is %s.\n",
                size_format(failure->live_bytes).text, size_format(failure->limit).text);
@@ -32,6 +33,7 @@ static void print_cause(const struct file_failure *failure)
                size_format(failure->largest_free).text);
         break;
     case SHORTAGE_FULL:
+    case SHORTAGE_FRACTION:
         printf("No room: %s was live, %s idle in the pool, and %s free in the driver.\n",
                size_format(failure->live_bytes).text, size_format(idle).text,
                size_format(failure->driver_free).text);
@@ -39,9 +41,11 @@ static void print_cause(const struct file_failure *failure)
     }
 }
 
-static void print_failure(const struct view *view, const struct steps *steps,
-                          const struct file_failure *failure)
+static void print_failure(const struct view *view, const struct verdict *verdict)
 {
+    const struct file_failure *failure = recorded_failure(view->lane);
+    const struct steps *steps = &verdict->growth.steps;
+
     printf(LABEL "%s at %s", "refused", size_format(failure->size).text,
            time_of(view, failure->time).text);
     fputs(in_mark(view->recording, steps, mark_at_failure(view->recording, view->lane)).text,
@@ -49,12 +53,17 @@ static void print_failure(const struct view *view, const struct steps *steps,
     printf(", asked for by %s", caller_or_unknown(view->callers, failure->site));
     if (view->lane->totals.failures > 1)
         printf(" (the last of %s)", phrase_for_number(view->lane->totals.failures).text);
-    printf("\n" LABEL, "");
+    putchar('\n');
+    if (lane_is_tensors(view->lane->number)) {
+        print_tensor_cause(view->lane, verdict->finding);
+        return;
+    }
+    printf(LABEL, "");
     if (view->recording->is_imported)
         printf("%s was live; the file doesn't say why there was no room.\n",
                size_format(failure->live_bytes).text);
     else
-        print_cause(failure);
+        print_cause(view->lane);
 }
 
 static void print_share(uint64_t count, const char *what)
@@ -63,10 +72,20 @@ static void print_share(uint64_t count, const char *what)
         printf(", %s %s", phrase_for_number(count).text, what);
 }
 
+static void print_stalls(const struct file_lane *totals)
+{
+    if (totals->stalls)
+        printf(LABEL "%s in %s, the longest %s\n", "cudaFree",
+               phrase_for_duration(totals->stall_ns).text,
+               phrase_for_count(totals->stalls, "wait").text,
+               phrase_for_duration(totals->longest_stall_ns).text);
+}
+
 static void print_totals(const struct view *view, const struct steps *steps,
                          const struct holders *at_end)
 {
     const struct file_lane *totals = &view->lane->totals;
+    uint64_t retries = retries_of(view->recording, view->lane);
 
     printf(LABEL "%s live at %s", "peak", size_format(totals->peak_live_bytes).text,
            time_of(view, totals->peak_time).text);
@@ -77,26 +96,32 @@ static void print_totals(const struct view *view, const struct steps *steps,
     if (totals->peak_live_bytes && view->lane->number != TRACE_HOST_LANE)
         printf(" (%.2f times)",
                (double)totals->peak_reserved_bytes / (double)totals->peak_live_bytes);
-    printf("\n" LABEL "%s live in %s; %s reserved\n",
-           view->recording->ending == ENDING_RUNNING ? "now" : "at the end",
+    printf("\n" LABEL "%s live in %s; %s reserved\n", name_of_end(view->recording),
            size_format(totals->live_bytes).text, phrase_for_count(at_end->blocks, "block").text,
            size_format(totals->reserved_bytes).text);
 
-    print_slack(view);
+    if (lane_is_tensors(view->lane->number))
+        print_cache(view);
+    else
+        print_slack(view);
     printf(LABEL "%s of %s in all", "calls",
            phrase_for_count(lane_allocations(totals), "allocation").text,
            size_format(totals->allocated_bytes).text);
     print_share(totals->allocations[TRACE_DIRECT], "direct");
     print_share(totals->allocations[TRACE_FORWARDED], "forwarded");
-    if (totals->chunks_got)
-        printf("; %s from the driver", phrase_for_count(totals->chunks_got, "chunk").text);
-    print_share(totals->chunks_released, "given back");
+    if (view->lane->is_expandable) {
+        fputs("; expandable segments", stdout);
+    } else if (totals->chunks_got) {
+        const char *noun = lane_is_tensors(view->lane->number) ? "segment" : "chunk";
+
+        printf("; %s from the driver", phrase_for_count(totals->chunks_got, noun).text);
+        print_share(totals->chunks_released, "given back");
+    }
     putchar('\n');
-    if (totals->stalls)
-        printf(LABEL "%s in %s, the longest %s\n", "cudaFree",
-               phrase_for_duration(totals->stall_ns).text,
-               phrase_for_count(totals->stalls, "wait").text,
-               phrase_for_duration(totals->longest_stall_ns).text);
+    if (retries)
+        printf(LABEL "%s that PyTorch answered by emptying its cache\n", "retries",
+               phrase_for_count(retries, "refusal").text);
+    print_stalls(totals);
 }
 
 static bool terminal_has_utf8(void)
@@ -176,7 +201,7 @@ static struct phrase name_stream(const struct file_stream *stream)
     return name;
 }
 
-#define STREAM_ROW "  %10s %10s %11s %11s  %s\n"
+#define STREAM_ROW "  %10s %10s %11s %11s  %s%s%s\n"
 
 static void print_streams(const struct recorded_lane *lane)
 {
@@ -184,15 +209,17 @@ static void print_streams(const struct recorded_lane *lane)
     struct file_stream *streams = streams_in_use(lane, &count);
 
     if (count > 1 || (count && streams->kind != STREAM_KIND_NONE)) {
-        printf("\n" STREAM_ROW, "own peak", "still live", "allocations", "frees", "stream");
+        printf("\n" STREAM_ROW, "own peak", "still live", "allocations", "frees", "stream", "", "");
         for (size_t i = 0; i < size_min(count, MOST_ROWS); i++)
             printf(STREAM_ROW, size_format(streams[i].peak_live_bytes).text,
                    size_format(streams[i].live_bytes).text,
                    phrase_for_number(streams[i].allocations).text,
-                   phrase_for_number(streams[i].frees).text, name_stream(&streams[i]).text);
+                   phrase_for_number(streams[i].frees).text, name_stream(&streams[i]).text,
+                   stream_is_private(&streams[i]) ? ", in private pool " : "",
+                   phrase_for_pool(&streams[i]).text);
         if (count > MOST_ROWS)
             printf(STREAM_ROW, "", "", "", "",
-                   phrase_for_count(count - MOST_ROWS, "other stream").text);
+                   phrase_for_count(count - MOST_ROWS, "other stream").text, "", "");
     }
     free(streams);
 }
@@ -202,9 +229,43 @@ static void print_title(const struct view *view)
     uint64_t threshold = view->recording->layout.header.host_threshold;
 
     printf("\n%s", lane_name(view->lane->number).text);
+    if (view->lane->tensors)
+        fputs(", outside PyTorch", stdout);
     if (view->lane->number == TRACE_HOST_LANE && threshold && threshold != UINT64_MAX)
         printf(", blocks of %s and more", size_format(threshold).text);
     puts(view->lane->totals.failures ? ": OUT OF MEMORY" : "");
+}
+
+/* The segments have been told of as tensors, so this is only what other libraries took. */
+static void report_outside(const struct view *whole)
+{
+    const struct recorded_lane *lane = whole->lane->outside;
+    const struct file_lane *device = &whole->lane->totals;
+    struct view view = {whole->recording, whole->callers, lane, whole->earlier};
+    struct holders at_peak = holders_at_peak(lane), at_end = holders_at_end(lane);
+    struct verdict verdict = verdict_reach(view.recording, lane);
+
+    print_title(&view);
+    if (verdict.finding)
+        print_verdict(&view, &verdict);
+    if (lane->totals.failures)
+        print_failure(&view, &verdict);
+    print_advice(&view, &verdict);
+    printf(LABEL "%s live in %s of other libraries; %s idle in gpupool's own chunks\n",
+           name_of_end(view.recording), size_format(at_end.bytes).text,
+           phrase_for_count(at_end.blocks, "block").text,
+           size_format(size_excess(device->reserved_bytes, device->live_bytes)).text);
+    printf(LABEL "at most %s reserved on the device, with PyTorch's cache\n", "in all",
+           size_format(device->peak_reserved_bytes).text);
+    print_stalls(device);
+    print_changes(&view);
+    print_holders(&view, "at peak", &at_peak);
+    print_growth(&view, &verdict.growth);
+    if (at_end.bytes != at_peak.bytes || at_end.blocks != at_peak.blocks)
+        print_holders(&view, "still live", &at_end);
+    verdict_clear(&verdict);
+    free(at_peak.items);
+    free(at_end.items);
 }
 
 void report_lane(const struct view *view)
@@ -212,6 +273,10 @@ void report_lane(const struct view *view)
     const struct recorded_lane *lane = view->lane;
     const struct file_lane *totals = &lane->totals;
 
+    if (lane->outside) {
+        report_outside(view);
+        return;
+    }
     if (!lane_allocations(totals) && !totals->failures && !lane->block_count) {
         printf("\n%s\n", summary_line(lane->number, totals).text);
         return;
@@ -222,11 +287,12 @@ void report_lane(const struct view *view)
     print_title(view);
     print_verdict(view, &verdict);
     if (totals->failures)
-        print_failure(view, &verdict.growth.steps, recorded_failure(lane));
+        print_failure(view, &verdict);
     print_advice(view, &verdict);
     print_totals(view, &verdict.growth.steps, &at_end);
     print_timeline(view);
-    print_steps(&verdict);
+    if (!verdict.is_outside)
+        print_steps(&verdict);
     print_changes(view);
     print_holders(view, "at peak", &at_peak);
     print_growth(view, &verdict.growth);

@@ -253,6 +253,7 @@ static void write_streams(struct json *json, const struct curve *curve)
         json_open(json, NULL, '{');
         json_number(json, "number", stream->number);
         json_text(json, "kind", word_for_stream(stream));
+        json_text(json, "pool", phrase_for_pool(stream).text);
         json_number(json, "peak", stream->peak_live_bytes);
         json_close(json, '}');
     }

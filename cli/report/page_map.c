@@ -135,15 +135,39 @@ static void write_regions(struct page *page, const struct blocks *chunks,
     free(outside.items);
 }
 
+/* The mapped runs of an expandable segment that touch are one to its tensors. Returns the joined
+ * copies that `chunks` then points to, for free. */
+static struct file_block *join_neighbours(struct blocks *chunks)
+{
+    struct file_block *joined = array_new(chunks->count, sizeof(*joined));
+    size_t count = 0;
+
+    sort(chunks, by_address);
+    for (size_t i = 0; i < chunks->count; i++) {
+        const struct file_block *chunk = chunks->items[i];
+
+        if (count && joined[count - 1].address + joined[count - 1].size == chunk->address) {
+            joined[count - 1].size += chunk->size;
+        } else {
+            joined[count] = *chunk;
+            chunks->items[count] = &joined[count];
+            count++;
+        }
+    }
+    chunks->count = count;
+    return joined;
+}
+
 void page_write_map(struct page *page, const struct recorded_lane *lane)
 {
     struct blocks chunks = {0}, blocks = {0};
 
     for (const struct file_block *block = lane->blocks; block < lane->blocks + lane->block_count;
          block++)
-        if (block_was_live(block, lane->totals.peak_time))
+        if (block_was_live(block, lane->totals.peak_time) && !lane->totals.is_rounded)
             add(block->is_chunk ? &chunks : &blocks, block);
 
+    struct file_block *joined = lane->is_expandable ? join_neighbours(&chunks) : NULL;
     json_open(&page->json, "map", '{');
     json_number(&page->json, "chunks_left_out", size_excess(chunks.count, page->detail));
     sort(&chunks, largest_first);
@@ -153,6 +177,7 @@ void page_write_map(struct page *page, const struct recorded_lane *lane)
     write_regions(page, &chunks, &blocks,
                   (chunks.bytes + blocks.bytes) / (PIECES_PER_POINT * page->detail));
     json_close(&page->json, '}');
+    free(joined);
     free(chunks.items);
     free(blocks.items);
 }

@@ -13,8 +13,8 @@ bool is_worse(const struct standing *a, const struct standing *b)
         return a->has_failed;
     if ((a->finding == FINDING_LEAK) != (b->finding == FINDING_LEAK))
         return a->finding == FINDING_LEAK;
-    if ((a->lane < TRACE_DEVICES) != (b->lane < TRACE_DEVICES))
-        return a->lane < TRACE_DEVICES;
+    if (lane_precedence(a->lane) != lane_precedence(b->lane))
+        return lane_precedence(a->lane) > lane_precedence(b->lane);
     return a->peak_live_bytes > b->peak_live_bytes;
 }
 
@@ -33,7 +33,8 @@ const struct standing *standings_add(struct standings *standings, const char *na
 {
     size_t first = standings->count;
 
-    for (uint32_t i = 0; i < TRACE_LANES; i++) {
+    for (uint32_t place = 0; place < TRACE_LANES; place++) {
+        uint32_t i = lane_in_place(place);
         const struct recorded_lane *lane = recording->lanes[i];
 
         if (!lane_has_news(lane))
@@ -52,7 +53,7 @@ const struct standing *standings_add(struct standings *standings, const char *na
             .ending = recording->ending,
             .lane = i,
             .finding = verdict.finding,
-            .has_failed = lane->totals.failures,
+            .has_failed = recorded_own(lane)->totals.failures,
             .peak_live_bytes = lane->totals.peak_live_bytes,
             .peak_reserved_bytes = lane->totals.peak_reserved_bytes,
             .live_bytes = lane->totals.live_bytes,
@@ -84,7 +85,8 @@ static const struct standing *median_peer(const struct standings *standings,
         const struct standing *other = &standings->items[i];
 
         if (other->trace == own->trace ||
-            (own->lane < TRACE_DEVICES ? other->lane >= TRACE_DEVICES : other->lane != own->lane))
+            lane_precedence(other->lane) != lane_precedence(own->lane) ||
+            (!lane_is_on_device(own->lane) && other->lane != own->lane))
             continue;
         if (!count || peers[count - 1].standing->trace != other->trace)
             peers[count++].standing = other;

@@ -26,7 +26,8 @@ struct standings {
 const struct standing *standings_add(struct standings *standings, const char *name,
                                      const struct recording *recording);
 
-/* A failure outranks a leak, and a leak any peak; a device's peak outranks any other. */
+/* A failure outranks a leak, and a leak any peak; among peaks, the tensors' comes first, and then a
+ * device's. */
 bool is_worse(const struct standing *a, const struct standing *b);
 
 struct outlier {

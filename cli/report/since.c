@@ -135,6 +135,8 @@ struct changes changes_since(const struct recording *earlier, struct callers *ca
 {
     const struct recorded_lane *before = earlier->lanes[lane->number];
 
+    if (before && lane->tensors && !lane->outside)
+        before = recorded_own(before);
     return compare(earlier, before ? holders_at_end(before) : (struct holders){0}, callers,
                    holders_at_end(lane));
 }

@@ -15,15 +15,23 @@ enum finding {
 
 struct verdict {
     enum finding finding;
-    uint32_t site;  /* who is most to blame; 0 for fragmentation */
-    uint64_t bytes; /* leaked; above the usual; idle; or needed in all */
-    uint64_t usual; /* for a spike: the level that it rose from, */
-    uint64_t time;  /* and when */
+    uint32_t site;   /* who is most to blame; 0 for fragmentation */
+    uint64_t bytes;  /* leaked; above the usual; idle; or needed in all */
+    uint64_t usual;  /* for a spike: the level that it rose from, */
+    uint64_t time;   /* and when */
+    bool is_outside; /* it concerns other libraries' blocks, on a device that has tensors */
     struct growth growth;
 };
 
+/* A device's segments are judged through their tensors, so the verdict on the driver's blocks is on
+ * the rest. The tensors' verdict is the same as that one if a leak there is what ran them out. */
 struct verdict verdict_reach(const struct recording *recording, const struct recorded_lane *lane);
 void verdict_clear(struct verdict *verdict);
+
+/* The whole stack that is most to blame, among those that have the name of the verdict's site.
+ * For fragmentation it is that of the refused request, if there was one. */
+uint32_t verdict_stack(const struct verdict *verdict, const struct recording *recording,
+                       const struct recorded_lane *lane);
 
 /* "none", "leak", "spike", "fragmentation" or "too-large": part of the JSON. */
 const char *word_for_finding(enum finding finding);

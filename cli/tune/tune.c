@@ -19,6 +19,14 @@ static uint64_t peak_live_bytes(const struct workload *workload)
     return bytes;
 }
 
+static bool has_tensors(const struct workload *workload)
+{
+    for (size_t i = 0; i < workload->script_count; i++)
+        if (lane_is_tensors(workload->scripts[i].lane->number))
+            return true;
+    return false;
+}
+
 static void add_trial(struct json *json, const char *key, const struct trial *trial)
 {
     if (!trial) {
@@ -48,6 +56,7 @@ static void print_json(const struct workload *workload, const struct tuning *tun
 
     json_open(&json, NULL, '{');
     json_number(&json, "peak_live_bytes", peak_live_bytes(workload));
+    json_bool(&json, "for_tensors", has_tensors(workload));
     json_number(&json, "tried", tuning->tried);
     add_trial(&json, "recommended", tuning->recommended);
     add_trial(&json, "tightest", tuning->tightest);
@@ -106,6 +115,9 @@ static void print_text(const struct workload *workload, const struct tuning *tun
 {
     const struct trial *chosen = tuning->recommended;
 
+    if (has_tensors(workload))
+        puts("These settings are for the tensors, and apply under gpupool run --tensors. Without "
+             "it,\nPyTorch's own cache serves them.\n");
     printf("At most %s is live. Of %s, these trade memory for driver calls best:\n\n",
            size_format(peak_live_bytes(workload)).text,
            phrase_for_count(tuning->tried, "setting").text);
@@ -128,7 +140,7 @@ static int tune(const struct arguments *arguments)
     struct workload workload;
     struct tuning tuning = {0};
 
-    workload_open(&workload, arguments);
+    workload_open(&workload, arguments, COVER_TENSORS);
     if (peak_live_bytes(&workload))
         tuning = tune_workload(&workload);
 

@@ -120,8 +120,8 @@ def test_a_frameworks_segments_get_its_setting(job, device, compile_job):
         memory = device(job("none", trace=name + ".trace", program=compile_job(name), LIMIT="96M"))
         return " ".join(tip["text"] for tip in memory["advice"] if tip["topic"] == "segments")
 
-    assert "backend:cudaMallocAsync" in advice("libc10_cuda.so")
-    assert "XLA_PYTHON_CLIENT_ALLOCATOR=platform" in advice("xla_cuda_plugin.so")
+    assert "GPUPOOL_TRACE_TENSORS=on" in advice("libc10_cuda.so")
+    assert "XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async" in advice("xla_cuda_plugin.so")
     assert advice("libmine.so") == ""
 
 

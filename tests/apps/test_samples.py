@@ -1,6 +1,7 @@
 """A trace of each released format opens for ever; and what the commands make of damaged ones."""
 
 import json
+import pickle
 import random
 import re
 import struct
@@ -15,6 +16,11 @@ VERSION_AT, RANK_AT, COMMAND_AT = 8, 84, 256
 @pytest.fixture
 def sample(root):
     return root / "tests/samples/version-1.trace"
+
+
+@pytest.fixture
+def tensors(root):
+    return root / "tests/samples/version-2.trace"
 
 
 @pytest.fixture
@@ -81,23 +87,69 @@ def test_version_1_gives_its_events(dump, sample):
     assert set(events) == {"allocate", "free", "grow", "release", "stall", "fail", "mark"}
     assert ",".join(rows[3].values()) == (
         "7000000,4242,2,device,0,2,legacy,0x1,allocate,0x7f1006400000,4194304,async,pooled,,"
-        "remember (train.py:57),"
+        "remember (train.py:57),,"
     )
     assert rows[-2]["caller"] == '\'=epoch "1", é'
 
 
-def test_the_manual_shows_the_real_first_screen(gpupool, root, sample):
+def test_version_2_gives_its_tensors(report, tensors):
+    whole = report(tensors)
+    assert (whole["verdict"]["finding"], whole["verdict"]["memory"]) == ("leak", "tensors")
+    assert whole["verdict"]["stack"] == ["train.py:17", "train.py:27", "train.py:32"]
+    totals = [whole["tensors"][key] for key in ("allocations", "failures", "retries")]
+    assert totals == [1854, 1, 1]
+    assert (whole["tensors"]["reserved_bytes"], whole["device"]["live_bytes"]) == (
+        454 * MIB,
+        502 * MIB,
+    )
+
+    memory = whole["processes"][0]["memories"][-1]
+    assert (memory["pending_bytes"], memory["outside_bytes"]) == (MIB // 4, 48 * MIB)
+    assert memory["last_failure"]["caller"] == "step (train.py:18) in AddmmBackward0"
+    assert [row["pool"] for row in memory["streams"]] == [None, [1, 0], None]
+    (other,) = memory["held_outside_at_peak"]
+    assert other["caller"] == "connect (train.py:3) via libcomm.so"
+
+
+def test_version_2_exports_a_whole_story_though_its_ring_wrapped(
+    gpupool, report, tensors, tmp_path
+):
+    gpupool("export", tensors, "--format", "pytorch", "-o", "out")
+    snapshot = pickle.loads((tmp_path / "out").read_bytes())
+    blocks = [block for segment in snapshot["segments"] for block in segment["blocks"]]
+    live = sum(block["requested_size"] for block in blocks)
+    assert live == report(tensors)["tensors"]["live_bytes"]
+    assert [it["size"] for it in blocks if it["state"] == "active_pending_free"] == [MIB // 4]
+    actions = Counter(event["action"] for event in snapshot["device_traces"][0])
+    assert actions["free_requested"] == actions["free_completed"] + 1
+
+
+def test_rounded_tensors_are_given_no_gaps(gpupool, report, tensors, tmp_path):
+    image = bytearray(tensors.read_bytes())
+    outside_at = image.index(struct.pack("<4Q", MIB // 4, 0, 48 * MIB, 48 * MIB))
+    image[outside_at + 32] = 1
+    (tmp_path / "rounded").write_bytes(image)
+    memory = report("rounded")["processes"][0]["memories"][-1]
+    assert (memory["rounded"], memory["idle_at_end"], memory["pending_bytes"]) == (True, None, None)
+    text = gpupool("report", "rounded").stdout
+    assert "didn't recognise this PyTorch" in text
+    assert "in segments that hold" not in text
+
+
+@pytest.mark.parametrize("name", ["version-1.trace", "version-2.trace"])
+def test_the_manual_shows_the_real_first_screen(gpupool, root, name):
+    sample = root / "tests/samples" / name
     manual = (root / "docs/command.md").read_text()
-    shown = re.search(r"\$ gpupool report tests/samples/version-1.trace\n(.*?)```", manual, re.S)[1]
+    shown = re.search(rf"\$ gpupool report tests/samples/{name}\n(.*?)```", manual, re.S)[1]
     printed = gpupool("report", sample, env={"LC_ALL": "C.UTF-8"}).stdout
     assert printed.startswith(shown)
     assert "OUT OF MEMORY" in shown
     assert gpupool("report", sample, env={"LC_ALL": "C"}).stdout.isascii()
 
 
-def test_the_manual_has_every_key_and_column(report, dump, root, sample):
+def test_the_manual_has_every_key_and_column(report, dump, root, sample, tensors):
     documented = set(re.findall(r"`(\w+)`", (root / "docs/command.md").read_text()))
-    assert (keys_of(report(sample)) | set(dump(sample)[0])) - documented == set()
+    assert (keys_of([report(sample), report(tensors)]) | set(dump(sample)[0])) - documented == set()
 
 
 @pytest.mark.parametrize(
@@ -179,6 +231,21 @@ def test_no_damage_crashes_a_command(gpupool, sample, tmp_path):
             process = gpupool(*command, "damaged", status=None)
             assert process.returncode == (1 if "corrupt" in process.stderr else 0)
         assert json.loads(process.stdout)["processes"]
+
+
+def test_no_damage_to_tensors_crashes_a_command(gpupool, tensors, tmp_path):
+    choose = random.Random(2)
+    whole = tensors.read_bytes()
+    used = [at for at in range(VERSION_AT + 4, len(whole)) if whole[at]]
+    commands = [["report"], ["report", "--json", "--html", "page"], ["dump"], ["top"], ["replay"]]
+    commands += [["export", "--format", name, "-o", "out"] for name in ("pytorch", "perfetto")]
+    for _ in range(20):
+        image = bytearray(whole)
+        for at in choose.sample(used, 200):
+            image[at : at + 1] = choose.randbytes(1)
+        (tmp_path / "damaged").write_bytes(image)
+        for command in commands:
+            assert gpupool(*command, "damaged", status=None).returncode in (0, 1)
 
 
 def test_a_full_disk_is_an_error(run, build, sample):

@@ -6,10 +6,17 @@ import pytest
 
 OLDER, NEWER = "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"
 JAX, TENSORFLOW = "XLA_PYTHON_CLIENT_ALLOCATOR", "TF_GPU_ALLOCATOR"
+PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 NO_CACHE = "PYTORCH_NO_CUDA_MEMORY_CACHING"
 BACKEND = "backend:cudaMallocAsync"
 OPTIONS = "roundup_power2_divisions:[256:1,>:4],pinned_num_register_threads:2"
-DEFAULTS = {OLDER: BACKEND, NEWER: None, JAX: "platform", TENSORFLOW: "cuda_malloc_async"}
+DEFAULTS = {
+    OLDER: BACKEND,
+    NEWER: None,
+    JAX: "cuda_async",
+    PREALLOCATE: "false",
+    TENSORFLOW: "cuda_malloc_async",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +52,7 @@ def test_nothing_is_set_without_the_flag(launch):
         ({OLDER: "a:1", NEWER: "b:2"}, {OLDER: f"a:1,{BACKEND}", NEWER: f"b:2,{BACKEND}"}),
         ({OLDER: "backend : cudaMallocAsync"}, {OLDER: "backend : cudaMallocAsync"}),
         ({OLDER: "expandable_segments:False"}, {OLDER: f"expandable_segments:False,{BACKEND}"}),
+        ({JAX: "cuda_async", PREALLOCATE: "False"}, {PREALLOCATE: "False"}),
         ({NO_CACHE: 1}, {OLDER: None}),
         ({TENSORFLOW: "cuda_malloc"}, {TENSORFLOW: "cuda_malloc"}),
     ],
@@ -59,12 +67,15 @@ def test_the_users_options_are_kept(launch, given, expected):
         (OLDER, "backend:native"),
         (NEWER, f"{OPTIONS}, expandable_segments: True"),
         (JAX, "bfc"),
+        (JAX, "platform"),
+        (PREALLOCATE, "true"),
         (TENSORFLOW, "memory_guard"),
     ],
 )
 def test_the_users_allocator_stays_and_is_named(launch, name, value):
     seen, messages = launch({name: value})
-    assert seen == DEFAULTS | ({OLDER: None} if name == NEWER else {}) | {name: value}
+    left_unset = {NEWER: {OLDER: None}, JAX: {PREALLOCATE: None}}.get(name, {})
+    assert seen == DEFAULTS | left_unset | {name: value}
     assert f"leaves your {name}={value} as it is" in messages
     assert messages.count("\n") == 1
 

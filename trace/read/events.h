@@ -17,6 +17,7 @@ struct event {
     enum trace_source source;
     uint32_t site; /* of a free too, this is where the block was allocated */
     uint16_t thread;
+    bool is_pending; /* of an allocation, for a user that follows the requests to free it */
 };
 
 /* Starts at the oldest event. A recording can be read any number of times. */

@@ -11,6 +11,7 @@
 #include "trace/path.h"
 #include "trace/read/array.h"
 #include "trace/read/marks.h"
+#include "trace/read/outside.h"
 #include "trace/snapshot.h"
 #include "trace/summary.h"
 
@@ -62,8 +63,9 @@ static void read_blocks(const struct recording *recording, struct recorded_lane 
 
     lane->blocks = read_table(recording, TABLE_BLOCKS, lane->number, &count);
     for (size_t i = 0; i < count; i++) {
-        const struct file_block *block = &lane->blocks[i];
+        struct file_block *block = &lane->blocks[i];
 
+        block->link = block->site;
         if (block_is_live(block) || block_was_live(block, lane->totals.peak_time))
             lane->blocks[lane->block_count++] = *block;
     }
@@ -132,6 +134,7 @@ struct recording *recording_open(int descriptor, struct problem *refusal)
             recording->lanes[extent->lane] = read_lane(recording, extent->lane);
     }
     read_sites(recording);
+    outside_find(recording);
     recording->last_time = size_max(recording->last_time, mark_at_end(recording).time);
     return recording;
 }
@@ -144,6 +147,7 @@ void recording_close(struct recording *recording)
         if (recording->lanes[i]) {
             free(recording->lanes[i]->streams);
             free(recording->lanes[i]->blocks);
+            free(recording->lanes[i]->outside);
             free(recording->lanes[i]);
         }
     }

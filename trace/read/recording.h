@@ -27,6 +27,15 @@ struct recorded_lane {
     struct file_block *blocks; /* blocks and chunks that are live, or were at the peak */
     size_t block_count;
     uint64_t lost_events;
+
+    /* Of the driver's blocks, on a device that has `tensors`. `outside` is the same lane without
+     * the cache's segments: it has `tensors` too, and its own blocks, live and peak bytes and
+     * failures. Its other figures and its timeline are the whole device's. */
+    const struct recorded_lane *tensors;
+    struct recorded_lane *outside;
+
+    bool is_expandable;     /* of tensors: their segments are mapped and unmapped by the page */
+    bool refused_by_itself; /* of tensors: the driver had no part in their latest failure */
 };
 
 struct recording {
@@ -76,6 +85,24 @@ static inline const struct file_stream *recorded_stream(const struct recorded_la
  * last time. Returns how many there are, and sets the ticks in each. */
 size_t recorded_timeline(const struct recording *recording, const struct recorded_lane *lane,
                          struct file_span spans[TIMELINE_SPANS], uint64_t *span_ticks);
+
+/* The part of a lane that no other lane explains, and so the part to judge and to blame. */
+static inline const struct recorded_lane *recorded_own(const struct recorded_lane *lane)
+{
+    return lane->outside ? lane->outside : lane;
+}
+
+/* The site that a block was recorded with, whatever its `site` has been changed to. The reader
+ * keeps it in the field that was the writer's own. */
+static inline uint32_t recorded_stack(const struct file_block *block)
+{
+    return block->link;
+}
+
+static inline bool stream_is_private(const struct file_stream *stream)
+{
+    return stream && (stream->pool[0] || stream->pool[1]);
+}
 
 /* The latest failure, or NULL. */
 static inline const struct file_failure *recorded_failure(const struct recorded_lane *lane)

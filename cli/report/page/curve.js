@@ -12,8 +12,9 @@ const MARK_LETTERS = 24;
 
 function bandsOf({streams, stream_count: total}, memory) {
   const plain = memory === "device" ? "synchronous calls" : "live";
-  const label = ({number, kind}) =>
-      kind === "none" ? plain : `stream ${number}${kind === "created" ? "" : ` (${kind})`}`;
+  const label = ({number, kind, pool}) => kind === "none" ?
+      plain :
+      `stream ${number}${kind === "created" ? "" : ` (${kind})`}${pool ? `, pool ${pool}` : ""}`;
   const bands =
       [["var(--other)", "live, stream not known"], ...streams.map((s, i) => [colour(i), label(s)])];
   if (total > streams.length)

@@ -9,12 +9,13 @@ const MAP = {
 };
 
 const address = (high, low) => `0x${((BigInt(high) << 32n) + BigInt(low)).toString(16)}`;
+const nounFor = (memory) => (memory === "tensors" ? "segment" : "chunk");
 const liveIn = (region) => sum(region.pieces.map(([, , bytes]) => bytes));
 
-function describeRegion(region) {
+function describeRegion(region, noun) {
   if (!region.address)
-    return `${size(region.size)} in blocks outside the chunks shown, side by side`;
-  return `Chunk of ${size(region.size)} at ${address(...region.address)}, ` +
+    return `${size(region.size)} in blocks outside the ${noun}s shown, side by side`;
+  return `${noun[0].toUpperCase()}${noun.slice(1)} of ${size(region.size)} at ${address(...region.address)}, ` +
       `${share(liveIn(region), region.size)} live`;
 }
 
@@ -39,7 +40,7 @@ function gapsIn(region) {
   return gaps;
 }
 
-function layOut(regions, names, width, zoom) {
+function layOut(regions, noun, names, width, zoom) {
   const gap = Math.min(MAP.regionGap, (2 * width) / regions.length + 1);
   const rows = clamp(Math.ceil(sum(regions.map(({pieces}) => pieces.length)) / 4), 2, MAP.rows);
   const room = Math.max(width, rows * width - gap * (regions.length - 1) - 1);
@@ -53,7 +54,7 @@ function layOut(regions, names, width, zoom) {
     const bar = (offset, extent, attributes, lines, drop = 0) => {
       const shared = {
         ...attributes,
-        ...tipped(() => [...lines(), describeRegion(region)]),
+        ...tipped(() => [...lines(), describeRegion(region, noun)]),
         click: () => zoom(region)
       };
       const from = cursor + length * clamp(offset / (region.size || 1), 0, 1);
@@ -91,20 +92,22 @@ function summariseMap({map, memory}) {
   const outside = map.regions.find((region) => !region.address);
   const bytes = sum(chunks.map((chunk) => chunk.size));
   const largest = chunks.flatMap(gapsIn).reduce((most, [, length]) => Math.max(most, length), 0);
+  const noun = nounFor(memory);
   const parts = [];
   if (memory === "host")
     return "The recorded blocks, side by side in the order of their addresses. " +
         "The heap's gaps aren't in a trace.";
   if (chunks.length)
     parts.push(
-        `${size(bytes)} in ${count(chunks.length, "chunk")}, of which ` +
+        `${size(bytes)} in ${count(chunks.length, noun)}, of which ` +
         `${size(bytes - sum(chunks.map(liveIn)))} was idle; the largest gap ` +
         `shown is ${size(largest)}.`);
-  if (map.chunks_left_out) parts.push(`Left out: ${count(map.chunks_left_out, "smaller chunk")}.`);
+  if (map.chunks_left_out)
+    parts.push(`Left out: ${count(map.chunks_left_out, `smaller ${noun}`)}.`);
   if (outside)
     parts.push(
         `${chunks.length ? "Last come" : "Only"} ${size(outside.size)} of blocks outside ` +
-        `${map.chunks_left_out ? "the chunks shown" : "the pool"}, side by ` +
+        `${map.chunks_left_out ? `the ${noun}s shown` : "the pool"}, side by ` +
         "side.");
   return parts.join(" ");
 }
@@ -113,6 +116,7 @@ function drawMap(memory, names) {
   if (!memory.map.regions.length) return;
 
   const {width, show} = card("map", "Address map at the peak");
+  const noun = nounFor(memory.memory);
   const sites =
       new Set(memory.map.regions.flatMap(({pieces}) => pieces.map(([, , , , site]) => site)));
   const holders =
@@ -120,18 +124,18 @@ function drawMap(memory, names) {
   if (holders.has(colour(-1))) holders.set(colour(-1), "others");
   if (memory.map.regions[0].address) holders.set("var(--gap)", "idle");
   const draw = (region) => show(
-      [region && button("All chunks", () => draw())],
+      [region && button(`All ${noun}s`, () => draw())],
       html(
           "p", {style: "margin-bottom: 10px"},
-          region ? describeRegion(region) : summariseMap(memory)),
+          region ? describeRegion(region, noun) : summariseMap(memory)),
       layOut(
-          region ? [region] : memory.map.regions, names, width,
+          region ? [region] : memory.map.regions, noun, names, width,
           (it) => draw(it === region ? undefined : it)),
       legend([...holders]),
       hint(
-          "Addresses run as text does, and each chunk is underlined. Small " +
+          `Addresses run as text does, and each ${noun} is underlined. Small ` +
           "neighbours are merged, and are paler where there are gaps among them. " +
-          "Click a chunk to zoom."),
+          `Click a ${noun} to zoom.`),
   );
   draw();
 }

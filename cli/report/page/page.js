@@ -15,10 +15,10 @@ function who({rank, pid, hostname, trace}) {
   return `${rank === null ? "" : `rank ${rank}, `}pid ${pid}${hostname ? ` on ${hostname}` : ""}`;
 }
 
-// What a reader wants first: a failure, and then a device's high peak.
+// What a reader wants first: a failure, and then a high peak of tensors, or else of a device.
 function urgency(memory) {
-  return memory ? [memory.failures > 0, memory.memory === "device", memory.peak_live_bytes] :
-                  [false, false, -1];
+  const precedence = ["device", "tensors"].indexOf(memory?.memory);
+  return [memory?.failures > 0, precedence, memory?.peak_live_bytes ?? -1];
 }
 
 function mostUrgent(items, memoryOf) {
@@ -37,14 +37,16 @@ function drawProcesses(chosen) {
   const state = (process) => process.memories.some(({failures}) => failures) ?
       html("span", {class: "alarm"}, "out of memory") :
       process.state;
+  const hasTensors = processes.some((it) => it.memories.some(({memory}) => memory === "tensors"));
+  const kinds = [...(hasTensors ? ["tensors"] : []), "device", "pinned", "host"];
   const row = (process) =>
       [button(who(process), () => choose(process), process === chosen),
        state(process),
-       ...["device", "pinned", "host"].map((kind) => peak(process, kind)),
+       ...kinds.map((kind) => peak(process, kind)),
   ];
   const rows = [...processes].sort((a, b) => a.rank - b.rank).map(row);
   card("processes", `${number(processes.length)} processes`)
-      .show([], table(["process", "state", "device peak", "pinned peak", "host peak"], rows));
+      .show([], table(["process", "state", ...kinds.map((kind) => `${kind} peak`)], rows));
 }
 
 function heading(process) {
@@ -65,13 +67,18 @@ function heading(process) {
       warnings.map((text) => text && html("p", {class: "alarm"}, text)));
 }
 
-function failureNotice({state}, {failure, failures, failure_mark: mark}, names) {
+function failureNotice({state}, memory, names) {
+  const {failure, failures, failure_mark: mark} = memory;
   const idle = Math.max(0, failure.reserved - failure.live);
   const limit = failure.limit === null ? "" : ` GPUPOOL_LIMIT was ${size(failure.limit)}.`;
+  const where = memory.memory === "tensors" ?
+      `PyTorch's cache, with ${size(memory.outside_at_failure)} reserved outside PyTorch` :
+      `the pool, the largest piece ${size(failure.largest_free)}`;
+  const driver = memory.refused_by_itself ? "The driver refused nothing." :
+                                            `The driver had ${size(failure.driver_free)} free.`;
   const cause = state === "imported" ?
       "; the file doesn't say why there was no room." :
-      ` and ${size(idle)} idle in the pool, the largest piece ${size(failure.largest_free)}. ` +
-          `The driver had ${size(failure.driver_free)} free.${limit}`;
+      ` and ${size(idle)} idle in ${where}. ${driver}${limit}`;
   return html(
       "section", {class: "failure"},
       html(
@@ -110,6 +117,14 @@ function summary(memory, ending) {
           `Live ${ending}`, "live_bytes", size,
           `in ${count(memory.end.blocks, "block")}; ${size(memory.reserved_bytes)} reserved`),
       figure("Allocations", "allocations", number, `${size(memory.allocated_bytes)} in all`),
+      memory.idle_at_peak && figure("Idle in the cache", "idle_at_peak", size, "at the peak"),
+      memory.pending_at_peak &&
+          figure("Pending frees", "pending_at_peak", size, "at the peak, waiting for streams"),
+      memory.private_at_peak &&
+          figure("In private pools", "private_at_peak", size, "live at the peak"),
+      memory.outside_at_peak &&
+          figure("Outside PyTorch", "outside_at_peak", size, "reserved at the peak"),
+      memory.retries && figure("Retries", "retries", number, "after PyTorch emptied its cache"),
       memory.stalls &&
           figure("Waiting in cudaFree", "stall_ns", duration, count(memory.stalls, "wait")));
 }
@@ -126,6 +141,10 @@ function drawMemory(main, process, memory) {
     memory.failure && failureNotice(process, memory, names),
     findings(memory),
     summary(memory, ending),
+    memory.note && hint(memory.note),
+    memory.has_tensors &&
+        hint("These are the driver's blocks: the segments of PyTorch's cache, and the blocks of " +
+             "other libraries. The tensors in those segments have their own tab."),
     isPartial &&
         hint(
             `Only blocks of ${size(process.host_threshold)} or more were recorded. ` +
@@ -136,6 +155,8 @@ function drawMemory(main, process, memory) {
   drawHolders("peak", "Who held the peak", memory.peak, flames.peak, names, process);
   drawMap(memory, names);
   drawHolders("end", `Still live ${ending}`, memory.end, flames.end, names, process);
+  if (memory.outside?.bytes)
+    card("outside", "Outside PyTorch").show([], holdersTable(memory.outside, names));
 }
 
 function choose(process, memory = mainMemory(process)) {

@@ -1,0 +1,121 @@
+#include "cli/report/passes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/report/analysis.h"
+#include "trace/read/array.h"
+
+/* A training step frees about three tensors for each that is live at its peak. */
+#define MOST_EARLY_FREES 8
+
+/* A layer saves tensors from at least this many places. A program keeps fewer of a pass's outputs.
+ */
+#define FEWEST_LAYER_STACKS 4
+
+/* One stack that never repeats may be only that of cuBLAS's workspace, which is kept for good. */
+#define FEWEST_PRELUDE_STACKS 2
+
+bool is_in_first_steps(const struct recorded_lane *lane, uint64_t time)
+{
+    uint64_t live = 0, freed_since = 0;
+
+    for (size_t i = 0; i < lane->block_count; i++) {
+        const struct file_block *block = &lane->blocks[i];
+
+        if (!block->is_chunk && block_was_live(block, time)) {
+            live++;
+            freed_since += !block_is_live(block);
+        }
+    }
+    return size_excess(lane->totals.frees, freed_since) < MOST_EARLY_FREES * live;
+}
+
+/* Part of the path of a Python file, and part of the name of a function in it. */
+struct place {
+    const char *file, *function;
+};
+
+static const struct place module_call = {"/torch/nn/modules/module.py", "_call_impl"};
+
+/* Where weights and optimizer state are made. */
+static const struct place setups[] = {
+    {"/torch/optim/", ""},
+    {"/torch/nn/modules/", "__init__"},
+    {"/torch/nn/modules/", "_apply"},
+    {"/transformers/", "from_"},
+};
+
+/* The outermost frame of the stack that is in `place`, or 0. */
+static uint32_t outermost_in(const struct recording *recording, uint32_t site, struct place place)
+{
+    uint32_t found = 0;
+
+    for (const struct file_site *frame; (frame = recording_site(recording, site));
+         site = frame->caller)
+        if (frame->type == SITE_PYTHON &&
+            strstr(recording_text(recording, frame->file), place.file) &&
+            strstr(recording_text(recording, frame->name), place.function))
+            found = site;
+    return found;
+}
+
+static bool is_in_node(const struct recording *recording, uint32_t site)
+{
+    const struct file_site *frame = recording_site(recording, site);
+
+    while (frame && frame->type == SITE_NATIVE)
+        frame = recording_site(recording, frame->caller);
+    return frame && frame->type == SITE_NODE;
+}
+
+static bool is_under(const struct recording *recording, uint32_t site, uint32_t outer)
+{
+    while (site > outer && recording_site(recording, site))
+        site = recording_site(recording, site)->caller;
+    return site == outer;
+}
+
+/* Layers repeat their stacks, but what comes before them, such as an embedding, runs once in a
+ * pass. If the graphs of several passes are kept, its stack repeats too. Only the tensors born by
+ * `middle` count, since those of the pass in progress lie on top of any leak. */
+static bool is_one_forward(const struct recording *recording, const struct recorded_lane *lane,
+                           uint64_t time, uint32_t call, uint64_t middle)
+{
+    struct use {
+        uint64_t blocks, early_blocks;
+    } *uses = array_new(recording->site_count, sizeof(*uses));
+    size_t repeated = 0, single = 0;
+
+    for (size_t i = 0; i < lane->block_count; i++) {
+        const struct file_block *block = &lane->blocks[i];
+        uint32_t site = recorded_stack(block);
+
+        if (!block->is_chunk && block_was_live(block, time) && recording_site(recording, site)) {
+            uses[site].blocks++;
+            uses[site].early_blocks += block->born <= middle;
+        }
+    }
+    for (uint32_t site = call; site < recording->site_count; site++) {
+        if (uses[site].early_blocks && is_under(recording, site, call)) {
+            repeated += uses[site].early_blocks > 1;
+            single += uses[site].blocks == 1;
+        }
+    }
+    free(uses);
+    return single >= FEWEST_PRELUDE_STACKS && repeated >= FEWEST_LAYER_STACKS;
+}
+
+bool is_of_one_pass(const struct recording *recording, const struct recorded_lane *lane,
+                    uint64_t time, const struct file_block *sample)
+{
+    uint32_t site = recorded_stack(sample);
+    uint32_t call = outermost_in(recording, site, module_call);
+    bool is_lasting = is_in_node(recording, site);
+
+    for (size_t i = 0; i < COUNT_OF(setups); i++)
+        is_lasting |= outermost_in(recording, site, setups[i]) != 0;
+    if (is_lasting)
+        return is_in_first_steps(lane, time);
+    return call && is_one_forward(recording, lane, time, call, sample->born);
+}

@@ -1,0 +1,154 @@
+#include "trace/read/outside.h"
+
+#include <string.h>
+
+#include "base/map.h"
+#include "trace/read/array.h"
+#include "trace/summary.h"
+
+/* A cache is a few frames from the call, whatever lies beyond. */
+#define DEEPEST_CACHE 4
+
+/* The most that PyTorch adds to a request when it asks the driver for a segment. */
+#define SEGMENT_ROUNDING (20 * MIB)
+
+bool is_called_from(const struct recording *recording, uint32_t site, const char *library)
+{
+    const struct file_site *frame = recording_site(recording, site);
+
+    for (int depth = 0; frame && depth < DEEPEST_CACHE; depth++) {
+        if (frame->type == SITE_NATIVE && strstr(recording_text(recording, frame->file), library))
+            return true;
+        frame = recording_site(recording, frame->caller);
+    }
+    return false;
+}
+
+/* The caller may be unrecorded, or be an allocator that PyTorch was given. A segment is then known
+ * by its place, except that an expandable one has only a handle. */
+static bool is_segment(const struct recording *recording, const struct map *segments,
+                       const struct file_block *block)
+{
+    if (block->is_chunk)
+        return false;
+    if (is_called_from(recording, block->site, PYTORCH_CACHE_LIBRARY))
+        return true;
+    if (origin_kind(block->origin) == TRACE_KIND_VIRTUAL)
+        return !block->site;
+
+    const struct file_block *segment = block->address ? map_get(segments, block->address) : NULL;
+    return segment && block_was_live(block, segment->born);
+}
+
+/* Moves the segments to the end of the lane's blocks, and returns how many come before them. */
+static size_t put_segments_last(const struct recording *recording, struct recorded_lane *lane,
+                                const struct recorded_lane *tensors)
+{
+    struct map segments = {0};
+    size_t count = 0;
+
+    for (size_t i = 0; i < tensors->block_count; i++) {
+        if (tensors->blocks[i].is_chunk && tensors->blocks[i].address) {
+            struct map_entry *entry = or_exit(map_claim(&segments, tensors->blocks[i].address));
+
+            entry->value = &tensors->blocks[i];
+        }
+    }
+    for (size_t i = 0; i < lane->block_count; i++) {
+        struct file_block block = lane->blocks[i];
+
+        if (!is_segment(recording, &segments, &block)) {
+            lane->blocks[i] = lane->blocks[count];
+            lane->blocks[count++] = block;
+        }
+    }
+    map_clear(&segments);
+    return count;
+}
+
+static uint64_t bytes_at(const struct recorded_lane *lane, uint64_t time)
+{
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < lane->block_count; i++)
+        if (!lane->blocks[i].is_chunk && block_was_live(&lane->blocks[i], time))
+            bytes += lane->blocks[i].size;
+    return bytes;
+}
+
+/* The trace has the blocks of two moments, the device's peak and the end. The higher is the peak.
+ */
+static void count_bytes(struct recorded_lane *outside)
+{
+    struct file_lane *totals = &outside->totals;
+
+    totals->live_bytes = bytes_at(outside, UINT64_MAX);
+    totals->peak_live_bytes = bytes_at(outside, totals->peak_time);
+    if (totals->live_bytes > totals->peak_live_bytes) {
+        totals->peak_live_bytes = totals->live_bytes;
+        totals->peak_time = totals->last_time;
+    }
+}
+
+/* PyTorch's own error comes just after the driver has refused it a segment. */
+static bool is_pytorchs(const struct recording *recording, const struct recorded_lane *lane,
+                        const struct file_failure *failure)
+{
+    const struct file_failure *error = recorded_failure(lane->tensors);
+
+    return error && (is_called_from(recording, failure->site, PYTORCH_CACHE_LIBRARY) ||
+                     (failure->time <= error->time &&
+                      lane->totals.failures <= lane->tensors->totals.failures));
+}
+
+/* A lane keeps its last two failures. */
+static void count_failures(const struct recording *recording, const struct recorded_lane *lane)
+{
+    const struct file_lane *all = &lane->totals;
+    struct file_lane *own = &lane->outside->totals;
+
+    own->failures = 0;
+    for (uint64_t age = 0; age < size_min(all->failures, 2) && !own->failures; age++) {
+        const struct file_failure *failure = &all->failure[(all->failures - age) & 1];
+
+        if (!is_pytorchs(recording, lane, failure)) {
+            own->failures = size_max(size_excess(all->failures, lane->tensors->totals.failures), 1);
+            own->failure[own->failures & 1] = *failure;
+        }
+    }
+}
+
+/* `lane` is NULL if the driver was never asked for anything. */
+static bool refused_by_itself(const struct recorded_lane *tensors, const struct recorded_lane *lane)
+{
+    const struct file_failure *error = recorded_failure(tensors);
+    uint64_t previous = tensors->totals.failure[~tensors->totals.failures & 1].time;
+
+    if (!error || error->limit != SIZE_MAX)
+        return false;
+    return !lane || !lane->totals.failures || recorded_failure(lane)->time < previous ||
+           error->driver_free > error->size + SEGMENT_ROUNDING;
+}
+
+void outside_find(struct recording *recording)
+{
+    for (uint32_t device = 0; device < TRACE_DEVICES; device++) {
+        struct recorded_lane *lane = recording->lanes[device];
+        struct recorded_lane *tensors = recording->lanes[tensor_lane(device)];
+
+        if (tensors)
+            tensors->refused_by_itself = refused_by_itself(tensors, lane);
+        if (!lane || !tensors || !(lane_allocations(&tensors->totals) || tensors->totals.failures))
+            continue;
+
+        struct recorded_lane *outside = array_new(1, sizeof(*outside));
+        lane->tensors = tensors;
+        *outside = *lane;
+        outside->block_count = put_segments_last(recording, lane, tensors);
+        lane->outside = outside;
+        count_bytes(outside);
+        count_failures(recording, lane);
+        for (size_t i = outside->block_count; i < lane->block_count; i++)
+            tensors->is_expandable |= origin_kind(lane->blocks[i].origin) == TRACE_KIND_VIRTUAL;
+    }
+}

@@ -37,12 +37,20 @@ def hooks(run, root):
     return set(re.findall(r"\bcu[A-Z]\w+", driver) + re.findall(r"X\((cuda\w+)\)", runtime))
 
 
+@pytest.fixture
+def pytorchs(run, root):
+    """The mangled names in the table of PyTorch's functions."""
+    text = '#include "shim/torch/symbols.h"\n#define ROW(name, symbol, home) symbol,\n'
+    rows = run("cc", "-E", "-P", "-I", root, "-", input=f"{text}TORCH_EXPORTS(ROW)\n").stdout
+    return set(re.findall(r"\w+", re.sub(r'[\s"]', "", rows)))
+
+
 def test_the_api_library_exports_only_the_header(folder, declared):
     assert elf.exports(folder / "libgpupool-api.so") == declared
 
 
-def test_the_preloaded_library_adds_only_what_it_replaces(folder, declared, hooks):
-    expected = declared | hooks | MALLOC_FAMILY | LOADER_AND_FORK
+def test_the_preloaded_library_adds_only_what_it_replaces(folder, declared, hooks, pytorchs):
+    expected = declared | hooks | pytorchs | MALLOC_FAMILY | LOADER_AND_FORK
     assert elf.exports(folder / "libgpupool.so") == expected
 
 

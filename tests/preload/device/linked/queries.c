@@ -103,7 +103,8 @@ TEST(once_ucx_is_loaded_synchronous_allocations_are_forwarded, "GPUPOOL_LOG=summ
     ok(cuMemFree(earlier));
 }
 
-TEST(a_frameworks_cache_costs_nothing_extra_and_can_be_emptied_every_time)
+TEST(a_frameworks_cache_costs_nothing_extra_and_can_be_emptied_every_time,
+     .says = "only the segments of its cache are recorded", .lines = 1)
 {
     const struct plugin *cache = load_plugin("libc10_cuda.so");
     void *segments[8];

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from pytorch import Launcher
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("BUILD", "build")
@@ -24,6 +25,10 @@ def built(name):
     if not path.exists():
         pytest.fail(f"{path} is missing: run these tests with `make check-apps`", pytrace=False)
     return path
+
+
+def inherited_variables():
+    return {k: v for k, v in os.environ.items() if not k.startswith(NOT_INHERITED)}
 
 
 @pytest.fixture(scope="session")
@@ -52,7 +57,7 @@ def run(tmp_path):
     """
 
     def run(*command, simulator=False, env=None, status=0, **options):
-        variables = {k: v for k, v in os.environ.items() if not k.startswith(NOT_INHERITED)}
+        variables = inherited_variables()
         if simulator:
             variables["TMPDIR"] = tmp_path
             variables["LD_LIBRARY_PATH"] = built("sim/libcuda.so.1").parent
@@ -119,3 +124,16 @@ def compile_job(root, build, cuda_include, tmp_path_factory):
         return program
 
     return compile_job
+
+
+@pytest.fixture(scope="session")
+def torch_launcher(tmp_path_factory):
+    launcher = Launcher(built("libgpupool.so").parent, inherited_variables(), tmp_path_factory)
+    yield launcher
+    launcher.close()
+
+
+@pytest.fixture(scope="session")
+def torch_job(torch_launcher):
+    """torch_job("module.function") runs a job of tests/torch, as pytorch.Launcher.run describes."""
+    return torch_launcher.run

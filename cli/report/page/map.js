@@ -15,7 +15,8 @@ const liveIn = (region) => sum(region.pieces.map(([, , bytes]) => bytes));
 function describeRegion(region, noun) {
   if (!region.address)
     return `${size(region.size)} in blocks outside the ${noun}s shown, side by side`;
-  return `${noun[0].toUpperCase()}${noun.slice(1)} of ${size(region.size)} at ${address(...region.address)}, ` +
+  const title = noun[0].toUpperCase() + noun.slice(1);
+  return `${title} of ${size(region.size)} at ${address(...region.address)}, ` +
       `${share(liveIn(region), region.size)} live`;
 }
 

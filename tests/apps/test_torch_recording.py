@@ -23,18 +23,19 @@ def test_the_totals_and_the_holders_survive_a_wrapped_ring_and_sigkill(torch_job
 
 
 @pytest.mark.parametrize(
-    ("variable", "value", "sees_each_tensor"),
+    ("variable", "value", "blocks"),
     [
-        ("GPUPOOL_TRACE_TENSORS", "off", False),
-        ("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync", True),
-        ("PYTORCH_NO_CUDA_MEMORY_CACHING", "1", True),
+        ("GPUPOOL_TRACE_TENSORS", "off", "segment"),
+        ("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync", "allocation"),
+        ("PYTORCH_NO_CUDA_MEMORY_CACHING", "1", "allocation"),
     ],
 )
-def test_only_the_drivers_blocks_are_recorded(torch_job, variable, value, sees_each_tensor):
+def test_only_the_drivers_blocks_are_recorded(torch_job, variable, value, blocks):
     job = torch_job("training.small", env={variable: value})
     assert (job.memories(), job.said) == ({}, [])
-    blocks = job.report()["device"]["allocations"]
-    assert blocks > 50 if sees_each_tensor else 0 < blocks < 10
+
+    (usual,) = torch_job("training.small").outcome["statistics"]
+    assert job.report()["device"]["allocations"] == usual[f"{blocks}.all.allocated"]
 
 
 def test_a_stripped_allocator_is_recorded_exactly(torch_job, run, tmp_path):

@@ -22,18 +22,21 @@ $(BUILD)/cuda/fetched.mk: scripts/requirements/cuda.txt \
 
 # python-SET installs scripts/requirements/SET.txt, unless the user has chosen a Python.
 # python-pip is the bare environment.
-.PHONY: $(PYTHON) python-pip python-check python-demo python-lint python-bench
+.PHONY: $(PYTHON) python-pip python-check python-demo python-torch python-lint python-bench
 $(PYTHON): python-check
-python-pip python-check python-demo python-lint python-bench: python-%:
+python-pip python-check python-demo python-torch python-lint python-bench: python-%:
 ifeq ($(PYTHON),$(VENV)/bin/python)
 	@scripts/python-packages.sh $(VENV) $(filter-out pip,$*)
 
 PYTHON_SYSTEM_PACKAGES := python3-venv
 endif
 
-.PHONY: demo
+.PHONY: demo demo-leak
 demo: python-demo all sim
 	@scripts/demo/run.sh $(BUILD) $(PYTHON)
+
+demo-leak: python-demo python-torch all sim
+	@scripts/demo/leak.sh $(BUILD) $(PYTHON)
 
 tree = $(sort $(shell find $(filter-out build/ $(BUILD)/,$(wildcard */)) -type f -name '$(1)'))
 LINTED_C := $(call tree,*.c)

@@ -5,22 +5,13 @@
 # the report.
 set -eu
 
-build=$1 python=$2
-demo=$(dirname "$0")
+# shellcheck source=scripts/demo/common.sh
+. "$(dirname "$0")/common.sh"
 trace=$build/demo.trace
 
-# Says what it runs, in a form that can be pasted.
-show() {
-    printf '\n$ %s\n' "$*"
-    env "$@"
-}
-
-found=$("$python" "$demo/device.py")
-if [ -n "$found" ]; then
-    echo "Using the driver's device 0: $found"
+if has_gpu; then
     set --
 else
-    echo "No GPU found: using the simulated driver in $build/sim"
     set -- LD_LIBRARY_PATH="$build/sim"
 fi
 

@@ -1,9 +1,10 @@
-"""The demo learns, on data that went through the pool, and the pool changes nothing."""
+"""One demo learns on data that went through the pool, and the other's leak is found."""
 
 import re
 import sys
 
 import pytest
+from pytorch import names
 
 
 def scores(output):
@@ -45,3 +46,30 @@ def test_the_demo_says_where_it_ran_and_ends_with_the_report(run, gpupool, root,
     output = run(*demo, simulator=True).stdout
     assert output.startswith("Using the driver's device 0: ")
     assert "LD_LIBRARY_PATH" not in output
+
+
+def test_the_leak_demo_dies_and_its_trace_names_the_line(
+    run, gpupool, report, root, build, tmp_path
+):
+    fetch = (
+        "import huggingface_hub as hub; hub.hf_hub_download('distilbert/distilgpt2', 'config.json')"
+    )
+    if (process := run(sys.executable, "-c", fetch, status=None)).returncode:
+        pytest.skip(f"the model can't be fetched: {process.stderr.splitlines()[-1]}")
+    for name in "libgpupool.so", "gpupool", "sim":
+        (tmp_path / name).symlink_to(build / name)
+
+    demo = [root / "scripts/demo/leak.sh", tmp_path, sys.executable]
+    output = run(*demo, env={"CUDA_VISIBLE_DEVICES": "", "TMPDIR": tmp_path}).stdout
+    assert "OutOfMemoryError" in output
+    command, _ = re.findall(r"^\$ .*", output, re.MULTILINE)
+    assert re.findall(r"GPUPOOL_\w+", command) == ["GPUPOOL_LIMIT"]
+
+    source = (root / "scripts/demo/finetune.py").read_text()
+    line = len(source[: source.index("  # the leak")].splitlines())
+    (trace,) = tmp_path.glob("gpupool-oom-*")
+    assert output.endswith(gpupool("report", trace).stdout)
+    verdict = report(trace)["verdict"]
+    assert verdict["finding"] == "leak"
+    assert names(verdict["stack"][0], f"finetune.py:{line}")
+    assert f"finetune.py:{line}) has kept tensors from all along the run" in output

@@ -5,10 +5,21 @@
 #include "process/libraries.h"
 #include "shim/cuda/lookup.h"
 #include "shim/host/redirect.h"
+#include "shim/repoint.h"
 
 /* Called from dispatchers.c. */
 dlsym_function *choose_dlsym(void *handle, const char *name, const void *caller);
 void *choose_dlopen(const char *path, int flags);
+
+/* A wrapper of dlsym usually asks dlvsym for the C library's, which passes by ours. So if one is in
+ * front of us, ours takes that place. A wrapper behind us would then come back here for ever. */
+__attribute__((constructor)) static void stand_behind_wrapper(void)
+{
+    const void *first = loader_dlsym(RTLD_DEFAULT, "dlsym"), *last = loader_real_dlsym();
+
+    if (!loader_is_ours(first) && first != last && loader_next_dlsym() == last)
+        repoint_symbol(last, "dlsym", dlsym);
+}
 
 __attribute__((used)) dlsym_function *choose_dlsym(void *handle, const char *name,
                                                    const void *caller)

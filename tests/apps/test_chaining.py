@@ -20,11 +20,13 @@ def compile_c(run, root, build, cuda_include, tmp_path):
 @pytest.mark.parametrize("client", ["program", "library"])
 @pytest.mark.parametrize("call", ["CALL", "TAIL_CALL"])
 @pytest.mark.parametrize("order", ["before", "after"])
-@pytest.mark.parametrize("route", ["runtime", "driver", "dlsym"])
+@pytest.mark.parametrize("route", ["runtime", "driver", "dlsym", "dlsym-straight"])
 def test_a_wrapper_sees_every_call_and_is_not_blamed(
     compile_c, run, library, dump, route, order, call, client
 ):
+    route, _, is_straight = route.partition("-")
     flags = ["-shared", f"-DWRAPS_{route.upper()}", f"-D{call}"]
+    flags += ["-DSTRAIGHT_TO_LIBC"] if is_straight else []
     wrapper = compile_c("wrapper.c", "wrapper.so", *flags)
     if client == "program":
         command = [compile_c("client.c", "client")]

@@ -50,11 +50,16 @@ static CUresult allocate(CUdeviceptr *pointer, size_t size)
     PASS_ON(next_allocate(pointer, size));
 }
 
-/* Only the C library's dlsym has a version, so it takes two steps to find the next one. */
+/* Only the C library's dlsym has a version, so it takes two steps to find the next one. Most
+ * wrappers take only the first, as with STRAIGHT_TO_LIBC. */
 void *dlsym(void *handle, const char *name)
 {
     __typeof__(dlsym) *last = dlvsym(RTLD_NEXT, "dlsym", ARCH_DLSYM_VERSION);
+#ifdef STRAIGHT_TO_LIBC
+    __typeof__(dlsym) *next = last;
+#else
     __typeof__(dlsym) *next = last(RTLD_NEXT, "dlsym");
+#endif
 
     if (handle == RTLD_NEXT || strcmp(name, "cuMemAlloc_v2") != 0)
         return next(handle, name);

@@ -9,6 +9,7 @@
 #include "shim/loader.h"
 #include "shim/torch/autograd.h"
 #include "shim/torch/cxx.h"
+#include "trace/recorder.h"
 
 #define NATIVE_METHODS "_ZN3c104cuda20CUDACachingAllocator6Native22NativeCachingAllocator"
 #define PLUGGABLE_VTABLE "_ZTVN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocatorE"
@@ -66,6 +67,15 @@ static bool is_range(const struct entry *entry, size_t alignment)
            !((entry->address | entry->size) >> ARCH_ADDRESS_BITS);
 }
 
+/* The first segment has just come from the driver, by way of our own hooks if they have seen any.
+ */
+static bool is_beyond_driver(const struct entry *entry)
+{
+    size_t reserved = trace_totals(entry->device & (TRACE_DEVICES - 1)).reserved;
+
+    return reserved && entry->size > reserved;
+}
+
 static bool record(const struct entry *entry, enum cache_action action, uint32_t site)
 {
     struct cache_event event = {action,      entry->device, entry->address,
@@ -103,7 +113,8 @@ static bool take(const struct entry *entry, const void *caller)
         return record(entry, CACHE_FREE, 0);
     case SEGMENT_ALLOC:
     case SEGMENT_MAP:
-        return record(entry, CACHE_GROW, 0);
+        return (load_relaxed(&has_spoken) || !is_beyond_driver(entry)) &&
+               record(entry, CACHE_GROW, 0);
     case SEGMENT_FREE:
     case SEGMENT_UNMAP:
         return record(entry, CACHE_SHRINK, 0);

@@ -63,6 +63,9 @@ struct TraceEntry {
 #ifdef SIZE_MOVED
     uint64_t microseconds = 86400123457;
 #endif
+#ifdef SIZE_MOVED_FOR_ANOTHER
+    size_t capacity = size_t(1) << 40;
+#endif
     size_t size;
     uint64_t pool[2];
 };

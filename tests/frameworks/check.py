@@ -47,7 +47,11 @@ CASES = [
     Case("cupy-cache", "cupy_cached"),
     Case("cupy-async", "cupy_uncached"),
     Case("jax-cache", "jax_arrays", witness="allocations"),
-    Case("jax-platform", "jax_arrays", {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}),
+    Case(
+        "jax-async",
+        "jax_arrays",
+        {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+    ),
 ]
 
 

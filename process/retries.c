@@ -46,6 +46,8 @@ bool retries_fail(int device, struct shortage *shortage)
 
 void retries_at_exit(void)
 {
-    if (is_retry_open)
-        explain_failure(refusal.device, &refusal.shortage, NULL);
+    if (!is_retry_open || devices_count_allocations(refusal.device) != refusal.shortage.allocations)
+        return;
+    devices_repeat_refusal(refusal.device, &refusal.shortage);
+    explain_failure(refusal.device, &refusal.shortage, NULL);
 }

@@ -26,7 +26,8 @@ static inline void retries_close(void)
  * fills in `shortage` and returns true. It calls the driver. */
 bool retries_fail(int device, struct shortage *shortage);
 
-/* Explains a refusal that the exiting thread never came back from. */
+/* A refusal that the exiting thread never came back from was a failure after all. PyTorch doesn't
+ * retry, or tell us, while a program has switched its cache off. */
 void retries_at_exit(void);
 
 #endif

@@ -153,6 +153,9 @@ CUresult devices_rescue(CUdevice device, const struct call *call);
  * and fills in `shortage`. False if the device has never been used. */
 bool devices_record_refusal(CUdevice device, struct request *request, struct shortage *shortage);
 
+/* The same with the device as it was, for the exit: it calls no driver, and waits for no lock. */
+void devices_repeat_refusal(CUdevice device, const struct shortage *shortage);
+
 /* `call` waits for a stream, or for a context; NULL is the current one. */
 CUresult devices_synchronize_stream(CUstream stream, const struct call *call);
 CUresult devices_synchronize_context(CUcontext context, const struct call *call);

@@ -137,6 +137,16 @@ bool devices_record_refusal(CUdevice ordinal, struct request *request, struct sh
     return true;
 }
 
+void devices_repeat_refusal(CUdevice ordinal, const struct shortage *shortage)
+{
+    struct device *device = device_if_used(ordinal);
+
+    if (device && lock_try(&device->lock)) {
+        devices.observer->fail(ordinal, NULL, shortage);
+        lock_release(&device->lock);
+    }
+}
+
 static CUresult overcome(struct job *job, uint64_t id, CUresult (*attempt)(struct job *))
 {
     if (is_hopeless(job))

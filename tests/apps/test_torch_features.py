@@ -91,6 +91,12 @@ def test_a_compiled_model_trains_in_graphs(torch_job, tmp_path):
     assert job.result > 0
     job.assert_exact()
 
+    # The code that Inductor wrote is on the stacks, and the line that calls it is blamed.
+    generated = str(tmp_path / "inductor")
+    job.gpupool("export", "job.trace", "--format", "folded", "-o", tmp_path / "stacks")
+    assert generated in (tmp_path / "stacks").read_text()
+    assert not any(generated in row["caller"] for row in job.events("allocate"))
+
 
 def test_emptying_the_cache_unmaps_parts_of_an_expandable_segment(torch_job):
     job = torch_job("features.emptied_cache", allocator="expandable")

@@ -59,3 +59,13 @@ def test_the_setting_for_stacks_applies_to_tensors(torch_job, stacks):
     gradient = callers(job, 4 * 1001)[-1]
     assert is_named(gradient, "the first pass", "SinBackward0") == (stacks == "full")
     assert ("libc10_cuda.so" in gradient) == (stacks != "off")
+
+
+def test_our_own_hook_is_never_blamed(torch_job):
+    env = {"GPUPOOL_STACKS": "full", "GPUPOOL_TRACE_TENSORS": "off"}
+    job = torch_job("backward.with_large_gradient", env=env)
+    holders = job.memories("device")[0]["held_at_peak"]
+    assert any("backward.py" not in holder["caller"] for holder in holders)
+    assert not any(
+        "shim/" in holder["caller"] or "gpupool" in holder["caller"] for holder in holders
+    )

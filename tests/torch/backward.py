@@ -59,3 +59,8 @@ def after_exception(threads: str) -> None:
         for depth in 0, 1, 10, 100:
             at_depth(depth)
         _leaf(1004).sin().sum().backward()  # the pass after the exception
+
+
+def with_large_gradient() -> None:
+    """The backward pass has to get a segment of its own."""
+    torch.empty(1 << 24, device="cuda", requires_grad=True).sum().backward()

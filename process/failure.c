@@ -5,13 +5,7 @@
 #include <string.h>
 
 #include "base/size.h"
-
-/* A context takes some hundreds of MiB. More than this is somebody else's doing. */
-#define NOTABLE_OUTSIDE (2 * GIB)
-
-/* A full cache always has some gaps. Below one part in so many, closing them only delays the end.
- */
-#define NOTABLE_PARTS 10
+#include "trace/cause.h"
 
 #define LARGER_THAN_DEVICE \
     "the request is larger than the whole device: check how its size was computed"
@@ -60,10 +54,10 @@ static size_t held_elsewhere(const struct shortage *shortage)
     return size_excess(shortage->total, shortage->reserved + shortage->driver_free);
 }
 
-static void blame_elsewhere(struct line *line, const struct shortage *shortage)
+static void blame_elsewhere(struct line *line, size_t bytes)
 {
     add(line, "%s is held by other processes, or by contexts, modules and graphs: see nvidia-smi",
-        size_format(held_elsewhere(shortage)).text);
+        size_format(bytes).text);
 }
 
 static size_t room_to_grow(const struct shortage *shortage)
@@ -95,8 +89,8 @@ static void advise(struct line *line, const struct request *request,
             process_options()->backing == BACKING_VMM
                 ? "allocate long-lived blocks first"
                 : "GPUPOOL_BACKING=vmm can put them together");
-    else if (outside > NOTABLE_OUTSIDE && size <= outside + room)
-        blame_elsewhere(line, shortage);
+    else if (outside > NOTABLE_ELSEWHERE && size <= outside + room)
+        blame_elsewhere(line, outside);
     else
         add(line, "hold less at once, such as with a smaller batch");
 
@@ -104,52 +98,63 @@ static void advise(struct line *line, const struct request *request,
         add(line, "; these are segments of PyTorch's cache, not its tensors");
 }
 
-/* The cheapest change comes first: a setting of PyTorch's, one of ours, and then the program. */
-static void advise_pytorch(struct line *line, const struct failure *failure)
+static void suspect_leak(struct line *line, const struct trace_holders *holders)
 {
-    const struct cache_failure *cache = &failure->cache;
-    const struct shortage *shortage = &failure->shortage;
-
     for (size_t i = 0; i < TRACE_HOLDERS; i++) {
-        if (cache->holders.top[i].is_piling_up && cache->holders.top[i].name.text[0]) {
+        if (holders->top[i].is_piling_up && holders->top[i].name.text[0]) {
             add(line,
                 "%s has kept tensors from all along the run. If that is a leak, only freeing them "
                 "will help. If not, ",
-                cache->holders.top[i].name.text);
-            break;
+                holders->top[i].name.text);
+            return;
         }
     }
-    if (!cache->was_refused) {
-        add(line, "PyTorch refused it by itself: raise set_per_process_memory_fraction");
-        return;
-    }
+}
 
-    /* An expandable segment is asked for page by page. */
-    size_t unit = failure->request.size, size = (cache->size + unit - 1) / unit * unit;
-    size_t needed = shortage->reserved - shortage->releasable + size, room = room_to_grow(shortage);
-    size_t gaps = size_excess(cache->reserved, cache->live + cache->private_idle);
-    size_t libraries = size_excess(shortage->live, cache->reserved);
-    size_t notable = shortage->reserved / NOTABLE_PARTS;
+static void advise_pytorch(struct line *line, const struct failure *failure)
+{
+    const struct cache_failure *cache = &failure->cache;
+    struct file_failure refused = {.size = cache->size,
+                                   .live_bytes = cache->live,
+                                   .reserved_bytes = cache->reserved,
+                                   .driver_free = failure->shortage.driver_free,
+                                   .limit = failure->shortage.limit};
+    struct diagnosis found = cause_find(&refused, &cache->state, cache->outside);
 
-    if (cache->size > shortage->total)
+    if (found.cause != CAUSE_REQUEST)
+        suspect_leak(line, &cache->holders);
+    switch (found.cause) {
+    case CAUSE_REQUEST:
         add(line, LARGER_THAN_DEVICE);
-    else if (failure->request.kind == MEMORY_SYNC && gaps >= notable && size <= gaps + room)
-        add(line,
-            "%s is free, but in gaps between tensors: set "
-            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
-            size_format(gaps).text);
-    else if (needed > shortage->limit && size <= shortage->driver_free + shortage->releasable)
-        blame_limit(line, needed);
-    else if (cache->private_idle >= notable && size <= cache->private_idle + room)
+        break;
+    case CAUSE_GAPS:
+        add(line, "%s is free, but in gaps between tensors: %s", size_format(found.bytes).text,
+            cache->state.is_expandable ? "allocate long-lived tensors first"
+                                       : "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True");
+        break;
+    case CAUSE_POOLS:
         add(line, "%s is idle in the private pools of graphs or MemPool: share or release them",
-            size_format(cache->private_idle).text);
-    else if (libraries >= notable && size <= libraries + room)
+            size_format(found.bytes).text);
+        break;
+    case CAUSE_FRACTION:
+        add(line, "PyTorch refused it by itself: raise set_per_process_memory_fraction");
+        break;
+    case CAUSE_OUTSIDE:
         add(line, "%s is held outside PyTorch: have those libraries take less",
-            size_format(libraries).text);
-    else if (held_elsewhere(shortage) > NOTABLE_OUTSIDE && size <= held_elsewhere(shortage) + room)
-        blame_elsewhere(line, shortage);
-    else
+            size_format(found.bytes).text);
+        break;
+    case CAUSE_LIMIT:
+        blame_limit(line, found.needed);
+        break;
+    case CAUSE_ELSEWHERE:
+        blame_elsewhere(line, found.bytes);
+        break;
+    case CAUSE_FULL:
         add(line, "hold less at once, such as with a smaller batch or activation checkpointing");
+        break;
+    }
+    if (found.is_capped && (found.cause == CAUSE_POOLS || found.cause == CAUSE_OUTSIDE))
+        add(line, ", or raise GPUPOOL_LIMIT to %zuM or more", align_up(found.needed, MIB) / MIB);
 }
 
 static void add_bounds(struct line *line, const struct shortage *shortage)
@@ -198,15 +203,16 @@ static void describe_tensor(struct line *line, const struct failure *failure)
 {
     const struct cache_failure *cache = &failure->cache;
     const struct trace_holders *holders = &cache->holders;
-    size_t outside = size_excess(failure->shortage.live, cache->reserved);
 
     add(line, "%s asked for a tensor of %s", cache->asker.text[0] ? cache->asker.text : "PyTorch",
         size_format(cache->size).text);
     flush(line);
     add(line, "  tensors %s, PyTorch's cache %s", size_format(cache->live).text,
         size_format(cache->reserved).text);
-    if (cache->was_refused) {
-        add(line, ", outside PyTorch %s", size_format(outside).text);
+    if (cache->state.paused)
+        add(line, " (%s of it paused, and off the device)", size_format(cache->state.paused).text);
+    if (!cache->state.refused_by_itself) {
+        add(line, ", outside PyTorch %s", size_format(cache->outside).text);
         add_bounds(line, &failure->shortage);
     }
     flush(line);
@@ -217,7 +223,7 @@ static void describe_tensor(struct line *line, const struct failure *failure)
             holders->top[i].blocks == 1 ? "" : "s");
         flush(line);
     }
-    if (outside) {
+    if (failure->shortage.live > cache->reserved) {
         add(line, "  by library: ");
         add_libraries(line, &failure->shortage);
         flush(line);

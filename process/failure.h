@@ -3,14 +3,14 @@
 #define PROCESS_FAILURE_H
 
 #include "pool/device/devices.h"
-#include "trace/terms.h"
+#include "trace/format.h"
 
 /* PyTorch's cache, when it raised its own error. */
 struct cache_failure {
     size_t size; /* of the tensor */
     size_t live, reserved;
-    size_t private_idle; /* in the pools of graphs and the like, which no other tensor can use */
-    bool was_refused;    /* by the driver or the limit, and not by a cap of PyTorch's own */
+    size_t outside; /* reserved on the device besides; 0 if PyTorch refused by itself */
+    struct file_cache state;
     struct trace_name asker;
     struct trace_holders holders; /* none, if tensors aren't recorded */
 };

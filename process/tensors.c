@@ -159,8 +159,20 @@ static struct shortage conclude(int device, struct cache_failure *failure)
     static const struct request none;
     struct shortage shortage = {
         .request = &none, .limit = LIMIT_NONE, .allocations = devices_count_allocations(device)};
+    struct file_cache *state = &failure->state;
 
-    failure->was_refused = retries_fail(device, &shortage);
+    state->refused_by_itself = !retries_fail(device, &shortage);
+    if (state->refused_by_itself)
+        return shortage;
+
+    /* An expandable segment is asked for page by page. */
+    size_t unit = size_max(shortage.request->size, 1);
+    state->rounding = (uint32_t)size_min((unit - failure->size % unit) % unit, UINT32_MAX);
+    state->is_expandable = shortage.request->kind == MEMORY_VIRTUAL;
+    state->paused = size_excess(failure->reserved, shortage.reserved);
+    state->releasable = shortage.releasable;
+    state->device_total = shortage.total;
+    failure->outside = size_excess(shortage.reserved, failure->reserved);
     return shortage;
 }
 
@@ -171,7 +183,8 @@ void tensors_fail(int device, size_t size, uint32_t site)
 
     int lane = lane_of(device);
     struct cache *cache = &caches[device];
-    struct cache_failure failure = {.size = size};
+    struct cache_failure failure = {
+        .size = size, .live = trace_totals(lane).live, .reserved = trace_totals(lane).reserved};
     struct shortage shortage = conclude(device, &failure);
     struct trace_failure refused = {.size = size,
                                     .kind = TRACE_KIND_TENSOR,
@@ -179,10 +192,8 @@ void tensors_fail(int device, size_t size, uint32_t site)
                                     .limit = shortage.limit};
 
     lock_acquire(&cache->lock);
-    trace_fail(lane, NULL, &refused, site);
-    failure.live = trace_totals(lane).live;
-    failure.reserved = trace_totals(lane).reserved;
-    failure.private_idle = private_idle(cache);
+    failure.state.private_idle = private_idle(cache);
+    trace_tensor_fail(lane, &refused, &failure.state, failure.outside, site);
     trace_holders(lane, &failure.holders);
     lock_release(&cache->lock);
     trace_name_site(site, &failure.asker);

@@ -102,6 +102,8 @@ static bool copy_failure(const struct autosave *save, const struct store *store,
                sizeof(totals->failure));
         memcpy(bytes + offsetof(struct file_lane, outside_at_failure), &totals->outside_at_failure,
                sizeof(totals->outside_at_failure));
+        memcpy(bytes + offsetof(struct file_lane, cache_at_failure), &totals->cache_at_failure,
+               sizeof(totals->cache_at_failure));
         succeeded = pwrite(descriptor, bytes + start, size, offset) == (ssize_t)size;
     }
     close(descriptor);

@@ -73,7 +73,7 @@ enum event_type {
     EVENT_STALL, /* its size is in nanoseconds */
     EVENT_FAIL,
     EVENT_MARK,         /* its site holds the name */
-    EVENT_RETRY,        /* a refusal that a framework answers by emptying its cache */
+    EVENT_RETRY,        /* a refusal that makes a framework empty its cache */
     EVENT_FREE_REQUEST, /* a tensor's free, which completes when other streams are done with it */
     EVENT_TYPES,
 };
@@ -159,6 +159,19 @@ struct file_failure {
     uint32_t site, kind;
 };
 
+/* What else was so at the latest failure of a lane of tensors. */
+struct file_cache {
+    uint64_t request;      /* the lane's allocations until then, plus one */
+    uint64_t private_idle; /* in the pools of graphs and the like, which no other tensor can use */
+    uint64_t paused;       /* at least this much of the segments had no memory behind it */
+    uint64_t releasable;   /* in gpupool's idle chunks */
+    uint64_t device_total; /* 0 if unknown */
+    uint32_t rounding;     /* what whole segments or pages added to the request */
+    uint8_t is_expandable; /* it was a page that was refused */
+    uint8_t refused_by_itself; /* by a cap of PyTorch's own, and not by the driver or the limit */
+    uint16_t unused;
+};
+
 #define TIMELINE_SPANS 128
 
 /* All zeroes if no event fell in it. */
@@ -199,7 +212,7 @@ struct file_lane {
     uint64_t pending_bytes, pending_at_peak;
     uint64_t outside_at_peak, outside_at_failure;
     uint64_t is_rounded; /* the framework gave rounded sizes, and no streams or segments */
-    uint64_t unused[6];
+    struct file_cache cache_at_failure;
     struct file_failure failure[2];
     struct file_span timeline[2][TIMELINE_SPANS];
 };

@@ -249,11 +249,21 @@ static size_t outside_cache(int lane)
 void trace_fail(int lane, struct trace_stream *stream, const struct trace_failure *failure,
                 uint32_t site)
 {
+    if (is_ready(lane))
+        lane_fail(&lanes[lane], occasion(stream, site), failure);
+}
+
+void trace_tensor_fail(int lane, const struct trace_failure *failure,
+                       const struct file_cache *cache, size_t outside, uint32_t site)
+{
     if (!is_ready(lane))
         return;
-    if (lane_is_tensors((uint32_t)lane))
-        lanes[lane].totals->outside_at_failure = outside_cache(lane);
-    lane_fail(&lanes[lane], occasion(stream, site), failure);
+
+    struct file_lane *totals = lanes[lane].totals;
+    totals->outside_at_failure = cache->refused_by_itself ? outside_cache(lane) : outside;
+    totals->cache_at_failure = *cache;
+    totals->cache_at_failure.request = totals->allocations[TRACE_POOLED] + 1;
+    lane_fail(&lanes[lane], occasion(NULL, site), failure);
 }
 
 void trace_retry(int lane, const struct trace_failure *failure, uint32_t site)

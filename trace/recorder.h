@@ -49,7 +49,13 @@ void trace_stall(int lane, uint64_t nanoseconds);
 void trace_fail(int lane, struct trace_stream *stream, const struct trace_failure *failure,
                 uint32_t site);
 
-/* Likewise, but to a framework that will empty its cache and ask again. */
+/* The same, for PyTorch's own error. `outside` is what the device had reserved besides the cache,
+ * and is ignored if PyTorch refused by itself. */
+struct file_cache;
+void trace_tensor_fail(int lane, const struct trace_failure *failure,
+                       const struct file_cache *cache, size_t outside, uint32_t site);
+
+/* As trace_fail, but to a framework that will empty its cache and ask again. */
 void trace_retry(int lane, const struct trace_failure *failure, uint32_t site);
 
 /* A tensor lane has these in place of trace_stream_open, trace_allocate, trace_free and

@@ -47,7 +47,8 @@ struct summary_line summary_line(uint32_t lane, const struct file_lane *totals)
     add_count(&line, totals->allocations[TRACE_FORWARDED], "forwarded");
     if (!lane_is_tensors(lane))
         add_count(&line, totals->chunks_got, totals->chunks_got == 1 ? "chunk" : "chunks");
-    add_count(&line, totals->retries, "retried after PyTorch emptied its cache");
+    add_count(&line, totals->retries,
+              totals->retries == 1 ? "retry by PyTorch" : "retries by PyTorch");
     add_count(&line, totals->failures, "refused as out of memory");
     return line;
 }

@@ -4,6 +4,9 @@
 #include "cli/caches.h"
 #include "cli/report/analysis.h"
 
+#define ROOM_BEYOND_CAP \
+    "There was room beyond the cap: a higher limit would have let this request through."
+
 static const char *const remedies[] = {
     [FINDING_LEAK] = "Find what keeps these blocks, such as a list, a cache with no bound, or a "
                      "tensor saved with its graph. With more memory it would only fail later.",
@@ -27,34 +30,54 @@ static bool lacks_stack(const struct file_site *site)
     return !site || (site->type == SITE_NATIVE && !site->caller);
 }
 
-/* Even where the gaps aren't the main cause, closing them costs one variable. Expandable segments
- * leave about a fiftieth idle themselves. */
-static void add_for_cache(struct advice *advice, const struct recorded_lane *lane,
-                          enum finding finding)
+static void add_for_pools(struct advice *advice)
 {
-    const struct file_failure *failure = recorded_failure(lane);
-    bool is_worth_trying =
-        failure && shortage_of(lane) == SHORTAGE_FRAGMENTATION &&
-        size_excess(failure->reserved_bytes, failure->live_bytes) > failure->reserved_bytes / 50;
+    add(advice, "pools",
+        "What is idle in a private pool serves no other tensor until its graph or MemPool is "
+        "deleted. Graphs can share one: torch.cuda.graph(g, pool=other.pool()).");
+}
 
-    if (finding != FINDING_FRAGMENTATION && !is_worth_trying)
-        return;
-    if (!lane->is_expandable && finding != FINDING_FRAGMENTATION)
-        add(advice, "fragmentation",
-            "If the job needs little more than this, try "
-            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which puts the idle memory to use.");
-    else if (!lane->is_expandable)
-        add(advice, "fragmentation",
-            "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, with which PyTorch can use the "
-            "idle memory between its tensors for a request of any size.");
-    else if (finding == FINDING_FRAGMENTATION)
+static void add_for_gaps(struct advice *advice, const struct recorded_lane *lane)
+{
+    if (recorded_failure(lane) ? lane->totals.cache_at_failure.is_expandable : lane->is_expandable)
         add(advice, "fragmentation",
             "Expandable segments are in use already, and can give back only whole pages. Allocate "
             "the tensors that live long before those that don't, and on few streams.");
-    if (private_pools_of(lane).count)
-        add(advice, "pools",
-            "What is idle in a private pool serves no other tensor until its graph or MemPool is "
-            "deleted. Graphs can share one: torch.cuda.graph(g, pool=other.pool()).");
+    else
+        add(advice, "fragmentation",
+            "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, with which PyTorch can use the "
+            "idle memory between its tensors for a request of any size.");
+    if (recorded_failure(lane) ? lane->totals.cache_at_failure.private_idle
+                               : private_pools_of(lane).count)
+        add_for_pools(advice);
+}
+
+/* Returns false if smaller tensors are beside the point. */
+static bool add_for_error(struct advice *advice, const struct recorded_lane *lane)
+{
+    struct diagnosis found = diagnosis_of(lane);
+
+    if (found.cause == CAUSE_REQUEST)
+        add(advice, "too-large",
+            "The request is larger than the whole device: check how its size was computed.");
+    if (found.cause == CAUSE_POOLS)
+        add_for_pools(advice);
+    if (found.cause == CAUSE_OUTSIDE)
+        add(advice, "outside",
+            "What other libraries hold would have been enough for this request. See who took it, "
+            "among the device's other blocks, and have them take less.");
+    if (found.cause == CAUSE_ELSEWHERE)
+        add(advice, "elsewhere",
+            "Enough for this request was held by other processes, or by contexts, modules and "
+            "graphs: see nvidia-smi.");
+    if (lane->totals.cache_at_failure.refused_by_itself)
+        add(advice, "limit",
+            "PyTorch refused this by itself, as it does under "
+            "torch.cuda.set_per_process_memory_fraction. Raise the fraction.");
+    if (found.is_capped)
+        add(advice, "limit", ROOM_BEYOND_CAP);
+    return found.cause != CAUSE_REQUEST && found.cause != CAUSE_POOLS &&
+           (found.cause != CAUSE_OUTSIDE || found.bytes < recorded_failure(lane)->live_bytes);
 }
 
 static void add_for_tensors(struct advice *advice, const struct recorded_lane *lane,
@@ -70,15 +93,10 @@ static void add_for_tensors(struct advice *advice, const struct recorded_lane *l
             "only fail later.");
         return;
     }
-    add_for_cache(advice, lane, finding);
-    if (lane->refused_by_itself)
-        add(advice, "limit",
-            "PyTorch refused this by itself, as it does under "
-            "torch.cuda.set_per_process_memory_fraction. Raise the fraction.");
-    if (failure && totals->outside_at_failure >= size_max(failure->size, failure->live_bytes / 10))
-        add(advice, "outside",
-            "More than this request was reserved outside PyTorch, which can't use it. See who "
-            "took it, among the device's other blocks.");
+    if (finding == FINDING_FRAGMENTATION)
+        add_for_gaps(advice, lane);
+    if (failure && !add_for_error(advice, lane))
+        return;
     if (finding && totals->pending_at_peak > totals->peak_live_bytes / 10)
         add(advice, "pending",
             "Much of the peak had been freed, and waited for the streams given to record_stream. "
@@ -123,11 +141,9 @@ struct advice advice_for(const struct recording *recording, const struct recorde
         add_for_tensors(&advice, lane, verdict->finding);
     else if (verdict->finding)
         add(&advice, word_for_finding(verdict->finding), remedies[verdict->finding]);
-    if (failure && verdict->finding != FINDING_LEAK && shortage_of(lane) == SHORTAGE_LIMIT &&
-        failure->driver_free >= failure->size)
-        add(&advice, "limit",
-            "There was room beyond the cap: a higher limit would have let this "
-            "request through.");
+    if (failure && !lane_is_tensors(lane->number) && verdict->finding != FINDING_LEAK &&
+        shortage_of(lane) == SHORTAGE_LIMIT && failure->driver_free >= failure->size)
+        add(&advice, "limit", ROOM_BEYOND_CAP);
     if (verdict->finding && verdict->finding != FINDING_FRAGMENTATION && !recording->is_imported &&
         lacks_stack(recording_site(recording, verdict->site)))
         add(&advice, "stacks",

@@ -122,14 +122,24 @@ enum shortage shortage_of(const struct recorded_lane *lane)
 {
     const struct file_failure *failure = recorded_failure(lane);
     uint64_t idle = size_excess(failure->reserved_bytes, failure->live_bytes);
-    uint64_t under_cap =
-        size_excess(failure->limit, failure->reserved_bytes + lane->totals.outside_at_failure);
+    uint64_t under_cap = size_excess(failure->limit, failure->reserved_bytes);
 
-    if (lane->refused_by_itself)
-        return idle >= failure->size ? SHORTAGE_FRAGMENTATION : SHORTAGE_FRACTION;
     if (idle && size_excess(failure->size, idle) <= size_min(failure->driver_free, under_cap))
         return SHORTAGE_FRAGMENTATION;
     return under_cap < failure->driver_free ? SHORTAGE_LIMIT : SHORTAGE_FULL;
+}
+
+struct diagnosis diagnosis_of(const struct recorded_lane *lane)
+{
+    return cause_find(recorded_failure(lane), &lane->totals.cache_at_failure,
+                      lane->totals.outside_at_failure);
+}
+
+uint64_t allocations_since_failure(const struct recorded_lane *lane)
+{
+    uint64_t request = lane->totals.cache_at_failure.request;
+
+    return request ? size_excess(lane_allocations(&lane->totals), request - 1) : 0;
 }
 
 static int compare_streams(const void *first, const void *second)
@@ -157,7 +167,10 @@ uint64_t outside_at_end(const struct recording *recording, const struct recorded
 {
     const struct recorded_lane *device = recording->lanes[lane_device(lane->number)];
 
-    return device ? size_excess(device->totals.reserved_bytes, lane->totals.reserved_bytes) : 0;
+    if (!device || !device->outside)
+        return device ? size_excess(device->totals.reserved_bytes, lane->totals.reserved_bytes) : 0;
+    return device->outside->totals.live_bytes +
+           size_excess(device->totals.reserved_bytes, device->totals.live_bytes);
 }
 
 uint64_t retries_of(const struct recording *recording, const struct recorded_lane *lane)

@@ -3,6 +3,7 @@
 #define CLI_REPORT_ANALYSIS_H
 
 #include "cli/callers.h"
+#include "trace/cause.h"
 
 /* The blocks that one site allocated. */
 struct holder {
@@ -49,11 +50,14 @@ enum shortage {
     SHORTAGE_LIMIT,         /* GPUPOOL_LIMIT left less than the driver had */
     SHORTAGE_FRAGMENTATION, /* there was enough, but not in one piece that could be used */
     SHORTAGE_FULL,
-    SHORTAGE_FRACTION, /* PyTorch refused by itself, under set_per_process_memory_fraction */
 };
 
-/* Of the lane's latest failure, which it must have. */
+/* Of the lane's latest failure, which it must have. The second is for a lane of tensors. */
 enum shortage shortage_of(const struct recorded_lane *lane);
+struct diagnosis diagnosis_of(const struct recorded_lane *lane);
+
+/* How many tensors the program allocated after its latest error. 0 for any other lane. */
+uint64_t allocations_since_failure(const struct recorded_lane *lane);
 
 /* So little was idle that packing it better would only have put the failure off. */
 static inline bool idle_is_scraps(const struct file_failure *failure)

@@ -125,7 +125,7 @@ static void write_cache(struct page *page, const struct recorded_lane *lane)
     json_text(json, "note", totals->is_rounded ? ROUNDED_NOTE : NULL);
     json_number(json, "idle_at_peak",
                 size_excess(totals->reserved_at_peak, totals->peak_live_bytes));
-    json_bool(json, "refused_by_itself", lane->refused_by_itself);
+    json_bool(json, "refused_by_itself", totals->cache_at_failure.refused_by_itself);
     json_number(json, "pending_at_peak", totals->pending_at_peak);
     json_number(json, "private_at_peak", private_pools_of(lane).bytes_at_peak);
     json_number(json, "outside_at_peak", totals->outside_at_peak);

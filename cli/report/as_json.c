@@ -149,8 +149,11 @@ static void print_failure(struct document *document, const struct recorded_lane 
 {
     static const char *const causes[] = {[SHORTAGE_LIMIT] = "limit",
                                          [SHORTAGE_FRAGMENTATION] = "fragmentation",
-                                         [SHORTAGE_FULL] = "full",
-                                         [SHORTAGE_FRACTION] = "fraction"};
+                                         [SHORTAGE_FULL] = "full"};
+    static const char *const tensor_causes[] = {
+        [CAUSE_REQUEST] = "request",     [CAUSE_GAPS] = "fragmentation", [CAUSE_POOLS] = "pools",
+        [CAUSE_FRACTION] = "fraction",   [CAUSE_OUTSIDE] = "outside",    [CAUSE_LIMIT] = "limit",
+        [CAUSE_ELSEWHERE] = "elsewhere", [CAUSE_FULL] = "full"};
     const struct file_failure *failure = recorded_failure(lane);
     bool is_tensors = lane_is_tensors(lane->number);
     struct json *json = &document->json;
@@ -165,13 +168,17 @@ static void print_failure(struct document *document, const struct recorded_lane 
     json_number(json, "bytes", failure->size);
     json_text(json, "kind", word_for_kind(failure->kind));
     caller_as_json(json, document->recording, document->callers, failure->site);
-    json_text(json, "cause", is_imported ? NULL : causes[shortage_of(lane)]);
+    if (is_tensors)
+        json_text(json, "cause", tensor_causes[diagnosis_of(lane).cause]);
+    else
+        json_text(json, "cause", is_imported ? NULL : causes[shortage_of(lane)]);
     json_number(json, "live_bytes", failure->live_bytes);
     json_number(json, "reserved_bytes", failure->reserved_bytes);
     json_number_or_null(json, "largest_free_bytes", !is_imported && !is_tensors,
                         failure->largest_free);
     json_number_or_null(json, "driver_free_bytes",
-                        !(is_imported || lane->refused_by_itself) || failure->driver_free,
+                        !(is_imported || lane->totals.cache_at_failure.refused_by_itself) ||
+                            failure->driver_free,
                         failure->driver_free);
     json_number_or_null(json, "limit_bytes", failure->limit != SIZE_MAX, failure->limit);
     json_number_or_null(json, "outside_bytes", is_tensors, lane->totals.outside_at_failure);

@@ -29,7 +29,7 @@ void print_marks(const struct view *view);
 
 /* For a lane of tensors. */
 void print_cache(const struct view *view);
-void print_tensor_cause(const struct recorded_lane *lane, enum finding finding);
+void print_tensor_cause(const struct recorded_lane *lane);
 
 struct whereabouts {
     char text[2 * MARK_NAME_SIZE + 16];

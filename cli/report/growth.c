@@ -11,6 +11,8 @@
 #include "cli/report/analysis.h"
 #include "cli/report/passes.h"
 #include "trace/read/array.h"
+#include "trace/read/events.h"
+#include "trace/summary.h"
 
 #define FEWEST_BLOCKS 8
 #define LONGEST_PAUSE_PARTS 3 /* a third of the time for which it has grown */
@@ -76,19 +78,42 @@ static struct births without_setup(struct births run, uint64_t quarter, uint64_t
     return run;
 }
 
+/* A first step that compiles can take longer than all the rest, which then fill too few spans to
+ * show a floor. Their length is then measured in allocations, of which a step frees most. */
+static bool is_most_of_work(const struct search *search, struct births run)
+{
+    const struct file_lane *totals = &search->lane->totals;
+    uint64_t allocations = 0, frees = 0;
+
+    if (!lane_is_tensors(search->lane->number))
+        return false;
+
+    struct recording copy = *search->recording; /* reading may note damage in it */
+    struct events *events = events_open(&copy);
+    for (struct event it; events_next(events, &it) && it.time <= run.end[-1].born;) {
+        if (it.lane == search->lane->number && it.time >= run.first->born) {
+            allocations += it.type == EVENT_ALLOCATE;
+            frees += it.type == EVENT_FREE;
+        }
+    }
+    events_close(events);
+    return allocations >= lane_allocations(totals) / 2 && frees >= allocations - allocations / 4;
+}
+
 static bool raises_memory(const struct search *search, struct births run, uint64_t middle_bytes)
 {
     const struct course *course = search->course;
     uint64_t from = run.first->born, to = run.end[-1].born, quarter = (to - from) / 4;
     bool is_long = to - from >= course_length(search->work, search->end) / 2;
+    bool is_new_height =
+        size_excess(search->live, course_ceiling(course, from)) >= middle_bytes / 2;
 
     if ((to - from) / course->span_ticks < FEWEST_SPANS)
-        return is_long;
+        return is_long || (is_new_height && is_most_of_work(search, run));
 
     uint64_t rise = size_excess(course_floor(course, to - quarter, to),
                                 course_floor(course, from + quarter, from + 2 * quarter));
-    return rise >= middle_bytes / 2 &&
-           (is_long || size_excess(search->live, course_ceiling(course, from)) >= middle_bytes / 2);
+    return rise >= middle_bytes / 2 && (is_long || is_new_height);
 }
 
 static uint64_t pace_of(double bytes, uint64_t ns)

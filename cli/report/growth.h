@@ -1,5 +1,6 @@
-/* The callers whose blocks pile up step after step. This needs no events, and so covers the whole
- * run however often the ring has wrapped: a leak's live blocks were born all along it. */
+/* The callers whose blocks pile up step after step. This covers the whole run however often the
+ * ring has wrapped: a leak's live blocks were born all along it. Events are read only for tensors
+ * that piled up too fast for the timeline to show. */
 #ifndef CLI_REPORT_GROWTH_H
 #define CLI_REPORT_GROWTH_H
 

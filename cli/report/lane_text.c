@@ -33,7 +33,6 @@ static void print_cause(const struct recorded_lane *lane)
                size_format(failure->largest_free).text);
         break;
     case SHORTAGE_FULL:
-    case SHORTAGE_FRACTION:
         printf("No room: %s was live, %s idle in the pool, and %s free in the driver.\n",
                size_format(failure->live_bytes).text, size_format(idle).text,
                size_format(failure->driver_free).text);
@@ -55,7 +54,7 @@ static void print_failure(const struct view *view, const struct verdict *verdict
         printf(" (the last of %s)", phrase_for_number(view->lane->totals.failures).text);
     putchar('\n');
     if (lane_is_tensors(view->lane->number)) {
-        print_tensor_cause(view->lane, verdict->finding);
+        print_tensor_cause(view->lane);
         return;
     }
     printf(LABEL, "");
@@ -119,7 +118,7 @@ static void print_totals(const struct view *view, const struct steps *steps,
     }
     putchar('\n');
     if (retries)
-        printf(LABEL "%s that PyTorch answered by emptying its cache\n", "retries",
+        printf(LABEL "%s that made PyTorch empty its cache and ask again\n", "retries",
                phrase_for_count(retries, "refusal").text);
     print_stalls(totals);
 }

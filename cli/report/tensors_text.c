@@ -52,28 +52,37 @@ void print_cache(const struct view *view)
         print_paragraph("note", ROUNDED_NOTE);
 }
 
-void print_tensor_cause(const struct recorded_lane *lane, enum finding finding)
+void print_tensor_cause(const struct recorded_lane *lane)
 {
-    static const char *const causes[] = {[SHORTAGE_LIMIT] = "The cap",
-                                         [SHORTAGE_FRAGMENTATION] = "Fragmentation",
-                                         [SHORTAGE_FULL] = "No room",
-                                         [SHORTAGE_FRACTION] = "PyTorch's own cap"};
+    static const char *const causes[] = {[CAUSE_REQUEST] = "Larger than the device",
+                                         [CAUSE_GAPS] = "Fragmentation",
+                                         [CAUSE_POOLS] = "Private pools",
+                                         [CAUSE_FRACTION] = "PyTorch's own cap",
+                                         [CAUSE_OUTSIDE] = "Other libraries",
+                                         [CAUSE_LIMIT] = "The cap",
+                                         [CAUSE_ELSEWHERE] = "Other processes",
+                                         [CAUSE_FULL] = "No room"};
     const struct file_failure *failure = recorded_failure(lane);
-    enum shortage shortage = shortage_of(lane);
-    bool is_nearly_full = shortage == SHORTAGE_FRAGMENTATION && finding != FINDING_FRAGMENTATION;
-    char limit[64] = "", driver[64] = " The driver refused nothing.";
+    const struct file_cache *cache = &lane->totals.cache_at_failure;
+    char paused[128] = "", limit[64] = "", driver[64] = " The driver refused nothing.";
 
+    if (cache->paused)
+        snprintf(paused, sizeof(paused), " %s of the cache was paused, and off the device.",
+                 size_format(cache->paused).text);
     if (failure->limit != SIZE_MAX)
         snprintf(limit, sizeof(limit), " GPUPOOL_LIMIT is %s.", size_format(failure->limit).text);
-    if (!lane->refused_by_itself)
+    if (!cache->refused_by_itself)
         snprintf(driver, sizeof(driver), " The driver had %s free.",
                  size_format(failure->driver_free).text);
 
-    char *text = string_new(
-        "%s: %s was in tensors, %s idle in the cache, and %s outside PyTorch.%s%s",
-        is_nearly_full ? "Nearly full" : causes[shortage], size_format(failure->live_bytes).text,
-        size_format(size_excess(failure->reserved_bytes, failure->live_bytes)).text,
-        size_format(lane->totals.outside_at_failure).text, limit, driver);
+    char *text =
+        string_new("%s: %s was in tensors, %s idle in the cache, and %s outside PyTorch.%s%s%s",
+                   causes[diagnosis_of(lane).cause], size_format(failure->live_bytes).text,
+                   size_format(size_excess(failure->reserved_bytes, failure->live_bytes)).text,
+                   size_format(lane->totals.outside_at_failure).text, paused, limit, driver);
     print_paragraph("", text);
     free(text);
+    if (allocations_since_failure(lane))
+        printf(LABEL "The program went on, and made %s.\n", "",
+               phrase_for_count(allocations_since_failure(lane), "more allocation").text);
 }

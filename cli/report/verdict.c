@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli/report/analysis.h"
 #include "cli/report/census.h"
 #include "cli/report/passes.h"
 #include "cli/words.h"
@@ -84,30 +83,73 @@ static struct verdict as_spike(const struct recorded_lane *lane, const struct co
     };
 }
 
+/* A program may catch an error, go on, and only then pile up most of what it leaks. */
+static bool is_after_failure(const struct growth *growth, const struct recorded_lane *lane)
+{
+    const struct file_failure *failure = recorded_failure(lane);
+
+    return growth->count && failure &&
+           (growth->items->since > failure->time ||
+            growth->items->bytes / 2 > failure->live_bytes + lane->totals.outside_at_failure);
+}
+
+static struct verdict as_too_large(const struct recorded_lane *lane)
+{
+    const struct file_failure *failure = recorded_failure(lane);
+    uint64_t time = size_min(lane->totals.peak_time, failure->time);
+
+    return (struct verdict){
+        .finding = FINDING_TOO_LARGE,
+        .site = failure->size >= failure->live_bytes
+                    ? failure->site
+                    : largest_holder(holders_born_since(lane, time, 0)),
+        .bytes = failure->live_bytes + size_min(failure->size, SIZE_LARGEST),
+        .tensors = lane_is_tensors(lane->number) ? lane : NULL,
+    };
+}
+
+/* Other libraries are named only if they held more than the tensors needed. */
+static bool is_crowded_out(const struct recorded_lane *tensors)
+{
+    const struct file_failure *failure = recorded_failure(tensors);
+    struct diagnosis found = diagnosis_of(tensors);
+
+    return found.cause == CAUSE_OUTSIDE && found.bytes >= failure->live_bytes + failure->size;
+}
+
 /* Memory that is nearly full always has some idle scraps, and something always comes last, so a
  * large cause is looked for before a merely sufficient one. */
 static struct verdict judge_failure(const struct recorded_lane *lane, struct verdict leak,
                                     struct verdict spike)
 {
     const struct file_failure *failure = recorded_failure(lane);
-    bool is_fragmented = shortage_of(lane) == SHORTAGE_FRAGMENTATION;
-    struct verdict scattered = {.finding = FINDING_FRAGMENTATION,
-                                .bytes = size_excess(failure->reserved_bytes, failure->live_bytes)};
+    bool is_tensors = lane_is_tensors(lane->number);
+    struct diagnosis found =
+        is_tensors ? diagnosis_of(lane) : (struct diagnosis){.cause = CAUSE_FULL};
+    bool is_fragmented =
+        is_tensors ? found.cause == CAUSE_GAPS
+                   : shortage_of(lane) == SHORTAGE_FRAGMENTATION && !idle_is_scraps(failure);
+    struct verdict scattered = {
+        .finding = FINDING_FRAGMENTATION,
+        .bytes =
+            is_tensors ? found.bytes : size_excess(failure->reserved_bytes, failure->live_bytes)};
 
-    if (leak.finding && leak.bytes >= size_max(failure->live_bytes / 4, spike.bytes))
+    if (found.cause == CAUSE_REQUEST)
+        return as_too_large(lane);
+
+    /* After a slow first step, a fast leak of tensors is most of what looks like a spike. */
+    uint64_t rival = is_tensors ? spike.bytes - spike.bytes / 4 : spike.bytes;
+    if (leak.finding && leak.bytes >= size_max(failure->live_bytes / 4, rival))
         return leak;
-    if (is_fragmented && !idle_is_scraps(failure))
+    if (is_fragmented)
         return scattered;
+    if (found.cause == CAUSE_POOLS || (is_tensors && is_crowded_out(lane)))
+        return as_too_large(lane);
     if (spike.finding)
         return spike;
     if (leak.finding && leak.bytes >= size_min(failure->size, failure->live_bytes / 10))
         return leak;
-    return (struct verdict){
-        .finding = FINDING_TOO_LARGE,
-        .site = failure->size >= failure->live_bytes ? failure->site
-                                                     : largest_holder(holders_at_peak(lane)),
-        .bytes = failure->live_bytes + size_min(failure->size, SIZE_LARGEST),
-    };
+    return as_too_large(lane);
 }
 
 static bool is_worth_telling(const struct recorded_lane *lane, struct verdict leak)
@@ -168,14 +210,18 @@ static struct verdict judge(const struct recording *recording, const struct reco
     struct verdict leak = as_leak(&growth), none = {0};
     bool may_be_imports = lane->number == TRACE_HOST_LANE && has_tensors(recording) &&
                           leak.bytes < SMALLEST_HOST_LEAK_BESIDE_TENSORS;
+    bool leaks_later = is_worth_telling(lane, leak) && is_after_failure(&growth, lane);
 
     if (lane->tensors)
-        verdict = judge_outside(lane, leak);
+        verdict = judge_outside(lane, leaks_later ? none : leak);
+    else if (leaks_later)
+        verdict = judge_failure(lane, none, none);
     else if (lane->totals.failures)
         verdict = judge_failure(lane, leak, as_spike(lane, &course));
     else
         verdict = judge_survivor(lane, may_be_imports ? none : leak, as_spike(lane, &course));
     verdict.is_outside = lane->tensors != NULL;
+    verdict.leaks_later = leaks_later;
     verdict.growth = growth;
     return verdict;
 }
@@ -190,9 +236,14 @@ struct verdict verdict_reach(const struct recording *recording, const struct rec
         return verdict;
 
     struct verdict other = judge(recording, device->outside);
-    bool is_cause = other.finding == FINDING_LEAK &&
+    bool is_cause = other.finding == FINDING_LEAK && !is_after_failure(&other.growth, lane) &&
                     other.bytes >= size_max(failure->size, failure->live_bytes / 4) &&
                     (verdict.finding != FINDING_LEAK || other.bytes > verdict.bytes);
+
+    if (!is_cause && verdict.tensors && is_crowded_out(lane)) {
+        verdict.site = largest_holder(holders_born_since(device->outside, failure->time, 0));
+        verdict.bytes = diagnosis_of(lane).needed;
+    }
     verdict_clear(is_cause ? &verdict : &other);
     return is_cause ? other : verdict;
 }
@@ -200,8 +251,13 @@ struct verdict verdict_reach(const struct recording *recording, const struct rec
 uint32_t verdict_stack(const struct verdict *verdict, const struct recording *recording,
                        const struct recorded_lane *lane)
 {
-    if (verdict->is_outside)
-        lane = recording->lanes[lane_device(lane->number)]->outside;
+    const struct recorded_lane *device = recording->lanes[lane_device(lane->number)];
+    const struct recorded_lane *outside = device ? device->outside : NULL;
+
+    if (outside && verdict->tensors && is_crowded_out(lane))
+        return heaviest_stack(recording, outside, verdict->site, recorded_failure(lane)->time, 0);
+    if (outside && verdict->is_outside)
+        lane = outside;
 
     const struct file_failure *failure = recorded_failure(lane);
     uint64_t earliest = verdict->finding == FINDING_LEAK ? verdict->growth.items->since : 0;
@@ -250,8 +306,38 @@ static char *explain_leak(const struct verdict *verdict, const char *caller)
                                : "");
 }
 
-char *verdict_explain(const struct verdict *verdict, const struct recording *recording,
-                      struct callers *callers)
+static char *explain_error(const struct verdict *verdict, const char *caller)
+{
+    const struct file_cache *cache = &verdict->tensors->totals.cache_at_failure;
+    const struct file_failure *failure = recorded_failure(verdict->tensors);
+    struct diagnosis found = diagnosis_of(verdict->tensors);
+    char in_all[128] = "";
+
+    if (found.cause == CAUSE_REQUEST)
+        return string_new("Too large: %s asked for %s, and the whole device has %s.", caller,
+                          size_format(failure->size).text, size_format(cache->device_total).text);
+    if (found.cause == CAUSE_POOLS)
+        return string_new("Idle pools: %s lay unused in the private pools of graphs or MemPool, "
+                          "and could not serve this request.",
+                          size_format(found.bytes).text);
+    if (is_crowded_out(verdict->tensors))
+        return string_new("Crowded out: %s was held outside PyTorch, the largest part by %s.",
+                          size_format(found.bytes).text, caller);
+
+    /* The tensors alone may well be under the cap that refused them. */
+    if (!cache->refused_by_itself && found.needed != verdict->bytes)
+        snprintf(in_all, sizeof(in_all), " In whole %s%s, that is %s on the device.",
+                 cache->is_expandable ? "pages" : "segments",
+                 cache->paused                                 ? ", less what was paused"
+                 : verdict->tensors->totals.outside_at_failure ? ", with other libraries"
+                                                               : "",
+                 size_format(found.needed).text);
+    return string_new("Too large: it needed %s at once, the largest part for %s.%s",
+                      size_format(verdict->bytes).text, caller, in_all);
+}
+
+static char *explain_finding(const struct verdict *verdict, const struct recording *recording,
+                             struct callers *callers)
 {
     const char *caller = caller_or_unknown(callers, verdict->site);
 
@@ -267,6 +353,8 @@ char *verdict_explain(const struct verdict *verdict, const struct recording *rec
         return string_new("Fragmentation: %s was reserved but unused, in gaps between live blocks.",
                           size_format(verdict->bytes).text);
     case FINDING_TOO_LARGE:
+        if (verdict->tensors)
+            return explain_error(verdict, caller);
         if (verdict->is_outside)
             return string_new("Too large: with PyTorch's cache, it needed %s at once to serve %s.",
                               size_format(verdict->bytes).text, caller);
@@ -277,4 +365,20 @@ char *verdict_explain(const struct verdict *verdict, const struct recording *rec
     }
     return string_new(verdict->is_outside ? "No sign of a leak outside PyTorch."
                                           : "No sign of a leak, a spike or fragmentation.");
+}
+
+char *verdict_explain(const struct verdict *verdict, const struct recording *recording,
+                      struct callers *callers)
+{
+    char *text = explain_finding(verdict, recording, callers);
+
+    if (!verdict->leaks_later)
+        return text;
+
+    const struct grower *grower = verdict->growth.items;
+    char *both =
+        string_new("%s Later, and apart from that, %s piled up %s, which may be a leak.", text,
+                   caller_or_unknown(callers, grower->site), size_format(grower->bytes).text);
+    free(text);
+    return both;
 }

@@ -1,8 +1,8 @@
-/* What went wrong with a memory, if anything, and whose doing it was. It reads no events. */
+/* What went wrong with a memory, if anything, and whose doing it was. */
 #ifndef CLI_REPORT_VERDICT_H
 #define CLI_REPORT_VERDICT_H
 
-#include "cli/callers.h"
+#include "cli/report/analysis.h"
 #include "cli/report/growth.h"
 
 enum finding {
@@ -15,11 +15,13 @@ enum finding {
 
 struct verdict {
     enum finding finding;
-    uint32_t site;   /* who is most to blame; 0 for fragmentation */
-    uint64_t bytes;  /* leaked; above the usual; idle; or needed in all */
-    uint64_t usual;  /* for a spike: the level that it rose from, */
-    uint64_t time;   /* and when */
-    bool is_outside; /* it concerns other libraries' blocks, on a device that has tensors */
+    uint32_t site;    /* who is most to blame; 0 for fragmentation */
+    uint64_t bytes;   /* leaked; above the usual; idle; or needed in all */
+    uint64_t usual;   /* for a spike: the level that it rose from, */
+    uint64_t time;    /* and when */
+    bool is_outside;  /* it concerns other libraries' blocks, on a device that has tensors */
+    bool leaks_later; /* `growth` is a leak, but came too late to have caused the failure */
+    const struct recorded_lane *tensors; /* whose error is too large, or NULL */
     struct growth growth;
 };
 

@@ -26,6 +26,9 @@ def test_paused_memory_leaves_the_cap_and_the_trace(torch_job, build, library, o
         report = job.report(f"{stage}.trace")
         assert report["device"]["live_bytes"] == on_device * MIB, stage
         assert report["tensors"]["live_bytes"] == 664 * MIB, stage
+        tensors = job.memories(trace=f"{stage}.trace")[0]
+        assert (tensors["outside_bytes"], tensors["held_outside_at_end"]) == (0, []), stage
+        assert not tensors["expandable"], stage
     job.assert_exact()
     report = job.report()
     assert report["device"]["peak_reserved_bytes"] <= 1024 * MIB

@@ -120,6 +120,48 @@ def crowded_out():
         time.sleep(0.01)
     tensor(40)
 
+def slow_start():
+    model, kept = network(), []
+    while True:
+        kept.append(step(model))
+        for _ in range(100 if len(kept) == 1 else 0):
+            tensor(1)
+            time.sleep(0.03)
+
+def errors():
+    def attempt(name, mib):
+        try:
+            tensor(mib)
+        except torch.OutOfMemoryError:
+            subprocess.run([sys.argv[2], "save", str(os.getpid()), "-o", name], check=True)
+
+    attempt("request", 100_000)
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        tensor(500)
+    attempt("pools", 200)
+    del pool
+    torch.cuda.empty_cache()
+
+    torch.cuda.set_per_process_memory_fraction(420 * 2**20 / torch.cuda.mem_get_info()[1])
+    tensor(400)
+    row = [tensor(40) for _ in range(10)][::2]
+    attempt("fragmentation", 100)
+    del row
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(1.0)
+
+    communicator(500)
+    tensor(200)
+
+def caught():
+    held = tensor(10)
+    communicator(4)
+    try:
+        tensor(585)
+    except torch.OutOfMemoryError:
+        kept = [[tensor(1) for _ in range(5)][0] for _ in range(300)]
+
 globals()[sys.argv[1]]()
 """
 
@@ -141,8 +183,9 @@ def recorded(tmp_path_factory):
         ignored = (*NOT_INHERITED, "PYTORCH_")
         env = {name: value for name, value in os.environ.items() if not name.startswith(ignored)}
         env |= {"TMPDIR": str(folder), "GPUSIM_DATA": "off"}
-        env |= {"PYTORCH_CUDA_ALLOC_CONF": EXPANDABLE} if job == "leak" else {}
-        flags = ["--limit", "600M"] + (["--trace", "trace"] if job == "healthy" else [])
+        env |= {"PYTORCH_CUDA_ALLOC_CONF": EXPANDABLE} if job in ("leak", "caught") else {}
+        is_survivor = job in ("healthy", "caught")
+        flags = ["--limit", "600M"] + (["--trace", "trace"] if is_survivor else [])
         program = [built("sim/run"), sys.executable, "job.py", job, built("gpupool")]
         process = subprocess.run(
             [built("gpupool"), "run", *flags, *program],
@@ -153,7 +196,7 @@ def recorded(tmp_path_factory):
             timeout=TIMEOUT_SECONDS,
             check=False,
         )
-        assert process.returncode == (job != "healthy"), process.stderr
+        assert process.returncode == (not is_survivor), process.stderr
         trace = re.search(r"for who held the memory: gpupool report (.*)", process.stderr)[1]
         state = folder / "state"
         stats, snapshot = pickle.loads(state.read_bytes()) if state.exists() else (None, None)
@@ -369,6 +412,42 @@ def test_pytorchs_own_cap_is_not_blamed_on_the_device(recorded, report):
 )
 def test_one_forward_pass_is_told_from_many(recorded, report, job, finding):
     assert report(recorded(job).trace)["verdict"]["finding"] == finding
+
+
+def test_a_leak_is_found_after_a_slow_first_step(recorded, report):
+    job = recorded("slow_start")
+    assert "has kept tensors from all along the run" in job.said
+    assert report(job.trace)["verdict"]["finding"] == "leak"
+
+
+@pytest.mark.parametrize(
+    ("cause", "said", "verdict", "topics"),
+    [
+        ("request", "the request is larger than the whole", "whole device has", ["too-large"]),
+        ("pools", "500 MiB is idle in the private", "Idle pools: 500 MiB", ["pools", "limit"]),
+        ("fragmentation", "200 MiB is free, but", "Fragmentation: 200", ["fragmentation", "limit"]),
+        ("outside", "500 MiB is held outside", line_of("other library"), ["outside", "limit"]),
+    ],
+)
+def test_the_message_and_the_report_give_one_cause(recorded, report, cause, said, verdict, topics):
+    job = recorded("errors")
+    tensors = memories(report(job.trace if cause == "outside" else job.folder / cause))["tensors"]
+    assert f"to change: {said}" in job.said
+    assert tensors["last_failure"]["cause"] == cause
+    assert verdict in tensors["verdict"]["text"]
+    assert list(advice(tensors)) == topics
+
+
+def test_a_caught_error_is_not_blamed_on_a_later_leak(recorded, gpupool, report):
+    trace = recorded("caught").trace
+    verdict = report(trace)["verdict"]
+    assert verdict["finding"] == "too-large"
+    assert "it needed 595 MiB" in verdict["text"]
+    assert re.search(r"In whole pages.* 6\d\d MiB on the device. Later, and apart", verdict["text"])
+    assert (
+        "The program went on, and made 1,500 more allocations." in gpupool("report", trace).stdout
+    )
+    assert "went on" not in gpupool("report", recorded("fragmented").trace).stdout
 
 
 def test_another_librarys_leak_is_blamed_for_pytorchs_error(recorded, gpupool, report):

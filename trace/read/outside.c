@@ -9,8 +9,8 @@
 /* A cache is a few frames from the call, whatever lies beyond. */
 #define DEEPEST_CACHE 4
 
-/* The most that PyTorch adds to a request when it asks the driver for a segment. */
-#define SEGMENT_ROUNDING (20 * MIB)
+/* The largest page of an expandable segment. */
+#define LARGEST_PAGE (20 * MIB)
 
 bool is_called_from(const struct recording *recording, uint32_t site, const char *library)
 {
@@ -76,6 +76,51 @@ static uint64_t bytes_at(const struct recorded_lane *lane, uint64_t time)
     return bytes;
 }
 
+/* Adds to the count that the map has for a size, and returns the sum. */
+static intptr_t tally(struct map *counts, uint64_t size, intptr_t change)
+{
+    struct map_entry *entry = or_exit(map_claim(counts, size | 1));
+
+    entry->value = (void *)((intptr_t)entry->value + change);
+    return (intptr_t)entry->value;
+}
+
+/* torch_memory_saver frees the memory behind a segment, and later creates it anew, from a call that
+ * isn't PyTorch's. Such a block has the size of a segment that nothing else accounts for at `time`.
+ * This moves each from `outside` to the segments, which follow in the same array. */
+static void reclaim_resumed(struct recorded_lane *outside, const struct recorded_lane *lane,
+                            uint64_t time)
+{
+    const struct recorded_lane *tensors = lane->tensors;
+    struct file_block *blocks = lane->blocks;
+    struct map unbacked = {0};
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < tensors->block_count; i++) {
+        if (tensors->blocks[i].is_chunk && block_was_live(&tensors->blocks[i], time)) {
+            tally(&unbacked, tensors->blocks[i].size, 1);
+            bytes += tensors->blocks[i].size;
+        }
+    }
+    for (size_t i = outside->block_count; i < lane->block_count; i++) {
+        if (block_was_live(&blocks[i], time)) {
+            tally(&unbacked, blocks[i].size, -1);
+            bytes = size_excess(bytes, blocks[i].size);
+        }
+    }
+    for (size_t i = outside->block_count; i--;) {
+        struct file_block block = blocks[i];
+
+        if (origin_kind(block.origin) == TRACE_KIND_VIRTUAL && block_was_live(&block, time) &&
+            block.size <= bytes && tally(&unbacked, block.size, -1) >= 0) {
+            bytes -= block.size;
+            blocks[i] = blocks[--outside->block_count];
+            blocks[outside->block_count] = block;
+        }
+    }
+    map_clear(&unbacked);
+}
+
 /* The trace has the blocks of two moments, the device's peak and the end. The higher is the peak.
  */
 static void count_bytes(struct recorded_lane *outside)
@@ -118,26 +163,12 @@ static void count_failures(const struct recording *recording, const struct recor
     }
 }
 
-/* `lane` is NULL if the driver was never asked for anything. */
-static bool refused_by_itself(const struct recorded_lane *tensors, const struct recorded_lane *lane)
-{
-    const struct file_failure *error = recorded_failure(tensors);
-    uint64_t previous = tensors->totals.failure[~tensors->totals.failures & 1].time;
-
-    if (!error || error->limit != SIZE_MAX)
-        return false;
-    return !lane || !lane->totals.failures || recorded_failure(lane)->time < previous ||
-           error->driver_free > error->size + SEGMENT_ROUNDING;
-}
-
 void outside_find(struct recording *recording)
 {
     for (uint32_t device = 0; device < TRACE_DEVICES; device++) {
         struct recorded_lane *lane = recording->lanes[device];
         struct recorded_lane *tensors = recording->lanes[tensor_lane(device)];
 
-        if (tensors)
-            tensors->refused_by_itself = refused_by_itself(tensors, lane);
         if (!lane || !tensors || !(lane_allocations(&tensors->totals) || tensors->totals.failures))
             continue;
 
@@ -146,9 +177,16 @@ void outside_find(struct recording *recording)
         *outside = *lane;
         outside->block_count = put_segments_last(recording, lane, tensors);
         lane->outside = outside;
+        for (size_t i = outside->block_count; i < lane->block_count; i++)
+            tensors->is_expandable |= origin_kind(lane->blocks[i].origin) == TRACE_KIND_VIRTUAL &&
+                                      lane->blocks[i].size <= LARGEST_PAGE;
+        reclaim_resumed(outside, lane, UINT64_MAX);
+        reclaim_resumed(outside, lane, lane->totals.peak_time);
         count_bytes(outside);
         count_failures(recording, lane);
-        for (size_t i = outside->block_count; i < lane->block_count; i++)
-            tensors->is_expandable |= origin_kind(lane->blocks[i].origin) == TRACE_KIND_VIRTUAL;
+
+        /* The recorded figure falls short by whatever was paused. */
+        tensors->totals.outside_at_peak =
+            size_max(tensors->totals.outside_at_peak, bytes_at(outside, tensors->totals.peak_time));
     }
 }

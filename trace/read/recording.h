@@ -34,8 +34,7 @@ struct recorded_lane {
     const struct recorded_lane *tensors;
     struct recorded_lane *outside;
 
-    bool is_expandable;     /* of tensors: their segments are mapped and unmapped by the page */
-    bool refused_by_itself; /* of tensors: the driver had no part in their latest failure */
+    bool is_expandable; /* of tensors: their segments are mapped and unmapped by the page */
 };
 
 struct recording {

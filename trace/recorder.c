@@ -294,7 +294,6 @@ void trace_tensor_allocate(int lane, struct trace_stream *stream, uintptr_t addr
     struct file_lane *totals = lanes[lane].totals;
     if (tag != NO_TAG)
         holders_note_birth(&lanes[lane], tag);
-    ring_prefetch(stream);
     if (totals->peak_time == totals->last_time)
         totals->outside_at_peak = outside_cache(lane);
 }

@@ -6,7 +6,6 @@
 #ifndef TRACE_RING_H
 #define TRACE_RING_H
 
-#include "base/arch.h"
 #include "base/list.h"
 #include "trace/store.h"
 
@@ -69,17 +68,6 @@ bool ring_turn_page(struct ring *ring, struct trace_stream *stream);
 FAST_PATH bool ring_has_room(const struct trace_stream *stream)
 {
     return likely(stream->page && stream->page->count < PAGE_EVENTS);
-}
-
-/* For a user whose events are far apart, so that the processor doesn't see the pattern. */
-FAST_PATH void ring_prefetch(const struct trace_stream *stream)
-{
-    if (stream && stream->page) {
-        const char *next = (const char *)&stream->page->events[stream->page->count];
-
-        __builtin_prefetch(next + CACHE_LINE, 1);
-        __builtin_prefetch(next + 2 * CACHE_LINE, 1);
-    }
 }
 
 /* `stream` has room. */

@@ -233,31 +233,20 @@ const void *python_top(void)
     return start_walk().frame;
 }
 
-FAST_PATH uint64_t hash_frames(const struct layout *layout, const char *top, const void *end,
-                               size_t most)
+uint64_t python_hash(size_t most, const void *end)
 {
+    struct walk walk = start_walk();
     struct python_frame frame;
     uint64_t hash = 0;
 
-    for (; top && top != end && most; top = POINTER(top, layout->frame.previous)) {
-        if (read_frame(layout, top, &frame)) {
-            hash = stack_mix(hash, hash_frame(layout, &frame));
+    for (; walk.frame && walk.frame != end && most;
+         walk.frame = POINTER(walk.frame, walk.layout->frame.previous)) {
+        if (read_frame(walk.layout, walk.frame, &frame)) {
+            hash = stack_mix(hash, hash_frame(walk.layout, &frame));
             most--;
         }
     }
     return hash;
-}
-
-/* Each version gets a copy of the loop, with its offsets as constants. */
-uint64_t python_hash(size_t most, const void *end)
-{
-    struct walk walk = start_walk();
-
-#pragma GCC unroll 8
-    for (size_t i = 0; i < COUNT_OF(layouts); i++)
-        if (walk.layout == &layouts[i])
-            return hash_frames(&layouts[i], walk.frame, end, most);
-    return 0;
 }
 
 /* One native call of the interpreter runs one or more frames. If this is the outermost of them,

@@ -3,7 +3,8 @@
 Every subject runs under the library, so that they share its malloc. A tracker can't be detached,
 so each is a process of its own. They take single steps in turn on one core, and each step is
 compared with the baseline's in the same round. Two processes differ by their memory's layout too,
-so each model gets several sets of them.
+so each model gets several sets of them. Each first runs until both recorders' rings have wrapped,
+as they have for nearly all of a real job.
 """
 
 import json
@@ -11,7 +12,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -27,7 +27,7 @@ import sys, time, torch, models
 if sys.argv[2] == "True":
     torch.cuda.memory._record_memory_history(stacks="python", max_entries=100_000)
 step = models.build(sys.argv[1])
-for _ in range(5):
+while torch.cuda.memory_stats()["allocation.all.allocated"] < 200_000:
     step()
 for line in sys.stdin:
     start = time.process_time_ns()
@@ -36,11 +36,9 @@ for line in sys.stdin:
 """
 
 
-def start(build: Path, model: str, subject: str, trace: Path) -> subprocess.Popen[str]:
+def start(build: Path, model: str, subject: str) -> subprocess.Popen[str]:
     env = os.environ | {
         "LD_PRELOAD": str(build / "libgpupool.so"),
-        "GPUPOOL_TRACE": str(trace),
-        "GPUPOOL_TRACE_HOST": "off",
         "GPUPOOL_TRACE_TENSORS": "on" if subject == OURS else "off",
         "GPUSIM_MEMORY": "80G",
         "GPUSIM_DATA": "off",
@@ -60,19 +58,16 @@ def time_step(process: subprocess.Popen[str]) -> int:
     return int(process.stdout.readline())
 
 
-def count_tensors(build: Path, trace: Path) -> int:
-    report = subprocess.check_output([build / "gpupool", "report", "--json", trace])
+def count_tensors(build: Path, job: subprocess.Popen[str]) -> int:
+    report = subprocess.check_output([build / "gpupool", "report", "--json", str(job.pid)])
     return int(json.loads(report)["tensors"]["allocations"])
 
 
 def time_set(build: Path, model: str) -> list[dict[str, int]]:
     """Returns each subject's nanoseconds in each round."""
     subjects = [BASELINE, OURS, PYTORCHS]
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        traces = {name: Path(folder, name) for name in subjects}
-        jobs = {
-            name: stack.enter_context(start(build, model, name, traces[name])) for name in traces
-        }
+    with ExitStack() as stack:
+        jobs = {name: stack.enter_context(start(build, model, name)) for name in subjects}
         for job in jobs.values():
             time_step(job)
             for thread in Path(f"/proc/{job.pid}/task").iterdir():
@@ -82,7 +77,7 @@ def time_set(build: Path, model: str) -> list[dict[str, int]]:
         for _ in range(ROUNDS):
             subjects.append(subjects.pop(0))
             rounds.append({name: time_step(jobs[name]) for name in subjects})
-        if not count_tensors(build, traces[OURS]) or count_tensors(build, traces[BASELINE]):
+        if not count_tensors(build, jobs[OURS]) or count_tensors(build, jobs[BASELINE]):
             sys.exit("tensors were not recorded by gpupool, and by it alone")
         return rounds
 

@@ -94,17 +94,19 @@ static void keeps_stream_order(void)
     require_filled(block, FRESH, "the block's last owner wrote to it");
 }
 
+/* The pool has an idle block to offer, and first hears of the stream when its capture begins. A
+ * question about a stream that is capturing can break the capture. */
 static void captures(void)
 {
-    CUstream stream = new_stream();
+    CUstream earlier = new_stream(), stream = new_stream();
     CUdeviceptr result = new_block(BLOCK_SIZE, STALE), scratch;
     CUgraph graph;
     CUgraphExec executable;
 
     require_async_pools();
     CALL(cuCtxSynchronize);
-    CALL(cuMemAllocAsync, &scratch, BLOCK_SIZE, stream);
-    CALL(cuMemFreeAsync, scratch, stream);
+    CALL(cuMemAllocAsync, &scratch, BLOCK_SIZE, earlier);
+    CALL(cuMemFreeAsync, scratch, earlier);
 
     CALL(cuStreamBeginCapture_v2, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
     CALL(cuMemAllocAsync, &scratch, BLOCK_SIZE, stream);

@@ -82,6 +82,14 @@ def test_it_says_when_there_is_no_device(gpupool):
     assert "cuInit returned CUDA_ERROR_NO_DEVICE" in process.stdout
 
 
+def test_the_capture_is_on_a_stream_that_the_pool_has_not_served(preloaded, build, dump):
+    probe = {"executable": build / "gpupool", "simulator": True, "trace": "capture.trace"}
+    preloaded("gpupool-probe", "capture", "", **probe)
+    rows = [row for row in dump("capture.trace") if row["memory"] == "device"]
+    _, before_capture, *_, after_capture = (r["stream"] for r in rows if r["event"] == "allocate")
+    assert before_capture != after_capture
+
+
 def test_the_layer_is_harmless_without_a_fault(faulty_doctor):
     assert outcomes(faulty_doctor("", status=0)) == all_ok()
 

@@ -3,7 +3,12 @@
  * A test program runs each of its tests in a new process, twice: alone, and under the library. Both
  * runs must pass, write nothing to standard output, and write to standard error only what the test
  * expects. Usage: PROGRAM LIBRARY [PART OF A TEST'S NAME]..., with --alone for LIBRARY to leave
- * out the second run. TEST_SETTINGS may hold settings for every test, as in `environment`. */
+ * out the second run. It goes on after a failure or a hang.
+ *
+ *     TEST_SETTINGS  settings for every test, as in `environment`
+ *     TEST_JOBS      how many run at once (1)
+ *     TEST_TIMEOUT   the seconds after which a run is killed, with its children (120)
+ *     TEST_SECONDS   the seconds after which no more are started, and the program fails (none) */
 #ifndef TESTS_PRELOAD_HARNESS_H
 #define TESTS_PRELOAD_HARNESS_H
 
@@ -54,6 +59,10 @@ size_t status_number(const char *label);
 size_t resident_bytes(void);
 
 _Noreturn void skip(const char *reason);
+
+/* To call before filling the device or reading its free memory, in the test's first process. If
+ * other tests are running, this one ends here, and starts again when it can run by itself. */
+void needs_whole_device(void);
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define skip_if_sanitized(reason) skip(reason)

@@ -10,7 +10,7 @@ STRICT := -pedantic-errors -Wall -Wextra -Wshadow -Wundef -Werror
 API_PRELOAD := $(BUILD)/libgpupool.so
 
 .PHONY: check-api
-check-gpu: $(BUILD)/tests/api-linked
+check-gpu check-gpu-contract: $(BUILD)/tests/api-linked
 check-api: all sim $(API_TESTS) $(API_CATCHER)
 	$(CC) -std=c99 $(STRICT) -Wstrict-prototypes -fsyntax-only -x c include/gpupool.h
 	@tests/preload/each.sh '$(ONLY)' \

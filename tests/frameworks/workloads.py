@@ -1,23 +1,29 @@
-"""Small deterministic jobs for check.py. Usage: workloads.py NAME gpu|cpu.
+"""Small deterministic jobs for check.py. Usage: workloads.py NAME gpu|simulator|cpu [TRACE].
 
-The last line printed is JSON: a digest of the results, and the seconds taken after a warm-up. A job
-that can't run here prints why, and exits with SKIPPED.
+The last line printed is JSON: a digest of the results, and the seconds taken after a warm-up. Given
+TRACE, the preloaded library saves its trace there, and the JSON has PyTorch's statistics from the
+same moment. A job that can't run here prints why, and exits with SKIPPED.
 """
 
+import ctypes
+import gc
 import hashlib
 import importlib
 import itertools
 import json
+import math
 import os
 import random
 import sys
+import sysconfig
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NoReturn
 
 SKIPPED = 77
 WARM_UP_STEPS = 4
-GPU_STEPS, CPU_STEPS = 200, 4
+STEPS = {"gpu": 200, "simulator": 4, "cpu": 4}
 ANSWER_SECONDS = 60
 LEARNING_RATE = 0.01
 
@@ -59,6 +65,25 @@ def upload_aside(torch: Any, batch: Any, side: Any) -> Any:
     return batch
 
 
+def descend(model: Any) -> None:
+    for weights in model.parameters():
+        weights.data -= LEARNING_RATE * weights.grad
+
+
+def perceptron(torch: Any, device: str) -> Any:
+    nn = torch.nn
+    return nn.Sequential(nn.Linear(256, 1024), nn.GELU(), nn.Linear(1024, 256)).to(device)
+
+
+def train_to_copy(model: Any, batch: Any) -> Any:
+    """Takes a step, and returns its loss."""
+    model.zero_grad()
+    loss = (model(batch) - batch).square().mean()
+    loss.backward()
+    descend(model)
+    return loss.detach()
+
+
 def torch_training(on_gpu: bool) -> Iterator[Any]:
     """Batches of changing size, and a cache that is emptied now and then."""
     torch, device = load_torch(on_gpu)
@@ -76,11 +101,90 @@ def torch_training(on_gpu: bool) -> Iterator[Any]:
         loss = (model(batch) - batch.mean((2, 3))).square().mean()
         model.zero_grad()
         loss.backward()
-        for weights in model.parameters():
-            weights.data -= LEARNING_RATE * weights.grad
+        descend(model)
         if step % 50 == 0:
             torch.cuda.empty_cache()
         yield loss.item()
+
+
+def torch_transformer(on_gpu: bool) -> Iterator[Any]:
+    """AdamW and mixed precision, on sequences of changing length."""
+    torch, device = load_torch(on_gpu)
+    attention, lengths = importlib.import_module("torch.nn.attention"), random.Random(0)
+    layers = (torch.nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True) for _ in range(4))
+    model = torch.nn.Sequential(*layers).to(device)
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    while True:
+        batch = torch.randn(8, lengths.randrange(8, 256 if on_gpu else 16), 256, device=device)
+        # The fused kernels' backward passes add in no fixed order.
+        with attention.sdpa_kernel(attention.SDPBackend.MATH), torch.autocast(device):
+            loss = (model(batch).float() - batch).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        yield loss.item()
+
+
+def torch_graphs(on_gpu: bool) -> Iterator[Any]:
+    """A whole step is captured and replayed among other tensors, and now and then captured anew."""
+    if not on_gpu:
+        skip("graphs need a GPU")
+    torch, device = load_torch(on_gpu)
+    model, batch = perceptron(torch, device), torch.randn(64, 256, device=device)
+    side, sizes = torch.cuda.Stream(), random.Random(0)
+
+    while True:
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(3):
+                train_to_copy(model, batch)
+        torch.cuda.current_stream().wait_stream(side)
+        model.zero_grad()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            loss = train_to_copy(model, batch)
+        for _ in range(50):
+            batch.copy_(torch.randn(sizes.randrange(64, 8192), 256, device=device)[:64])
+            graph.replay()
+            yield loss.item()
+
+
+def torch_compiled(on_gpu: bool) -> Iterator[Any]:
+    """Inductor's kernels, in the graphs that it records itself."""
+    if not on_gpu:
+        skip("graphs need a GPU")
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        skip("Triton needs Python's headers, which are not installed")
+    torch, device = load_torch(on_gpu)
+    load("triton")
+    trees = importlib.import_module("torch._inductor.cudagraph_trees")
+    model = torch.compile(perceptron(torch, device), mode="reduce-overhead")
+
+    for step in itertools.count(1):
+        torch.compiler.cudagraph_mark_step_begin()
+        loss = train_to_copy(model, torch.randn(64, 256, device=device)).item()
+        if step == WARM_UP_STEPS:
+            assert list(trees.get_manager(0, False).get_roots()), "no graph was recorded"
+        yield loss
+
+
+def torch_out_of_memory(on_gpu: bool) -> Iterator[Any]:
+    """Catches the error, and trains on."""
+    if not on_gpu:
+        skip("it needs a device to run out of")
+    torch, device = load_torch(on_gpu)
+    model, too_much = perceptron(torch, device), 2 * torch.cuda.mem_get_info()[1]
+
+    for step in itertools.count():
+        if step % 50 == 1:
+            try:
+                torch.empty(too_much, dtype=torch.uint8, device=device)
+            except torch.cuda.OutOfMemoryError:
+                pass
+            else:
+                raise AssertionError("twice the device's memory was allocated")
+        yield train_to_copy(model, torch.randn(64, 256, device=device)).item()
 
 
 def double_in_place(requests: Any, answers: Any) -> None:
@@ -141,21 +245,35 @@ def jax_arrays(on_gpu: bool) -> Iterator[Any]:
 
 JOBS: dict[str, Job] = {
     job.__name__: job
-    for job in (torch_training, torch_sharing, cupy_cached, cupy_uncached, jax_arrays)
+    for job in (
+        *(torch_training, torch_transformer, torch_graphs, torch_compiled, torch_out_of_memory),
+        *(torch_sharing, cupy_cached, cupy_uncached, jax_arrays),
+    )
 }
 
 
-def main() -> None:
-    on_gpu = sys.argv[2] == "gpu"
-    steps = JOBS[sys.argv[1]](on_gpu)
+def save_trace(path: str) -> Any:
+    """Returns PyTorch's statistics. Fails unless the library is preloaded."""
+    gc.disable()
+    statistics = load("torch").cuda.memory_stats(0)
+    assert ctypes.CDLL(None).gpupool_save(path.encode()) == 0
+    return statistics
+
+
+def main(name: str, where: str, trace: str | None = None) -> None:
+    steps = JOBS[name](where != "cpu")
     results = list(itertools.islice(steps, WARM_UP_STEPS))
     start = time.perf_counter()
-    results += itertools.islice(steps, GPU_STEPS if on_gpu else CPU_STEPS)
+    results += itertools.islice(steps, STEPS[where])
     seconds = time.perf_counter() - start
+    statistics = save_trace(trace) if trace else None
     del steps
+
+    # Two runs that end in NaN would agree, whatever else had gone wrong.
+    assert all(math.isfinite(result) for result in results if isinstance(result, float))
     digest = hashlib.sha256(repr(results).encode()).hexdigest()
-    print(json.dumps({"digest": digest, "seconds": seconds}))
+    print(json.dumps({"digest": digest, "seconds": seconds, "statistics": statistics}))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

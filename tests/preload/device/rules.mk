@@ -5,16 +5,12 @@ DEVICE_TESTS := $(BUILD)/tests/device $(BUILD)/tests/device-unlinked
 PLUGINS := $(addprefix $(BUILD)/tests/plugins/,libplugin.so libnccl.so libc10_cuda.so libuct_cuda.so)
 HARNESS := $(BUILD)/debug/tests/preload/harness.o
 
-.PHONY: check-device check-gpu
+.PHONY: check-device
+check-gpu check-gpu-contract: $(DEVICE_TESTS) $(PLUGINS)
 check-device: all sim $(DEVICE_TESTS) $(PLUGINS)
 	@tests/preload/each.sh '$(ONLY)' \
 	    $(patsubst %,'$(ON_SIMULATOR) % $(BUILD)/libgpupool.so',$(DEVICE_TESTS)) \
 	    '$(OVER_VMM) $(BUILD)/tests/device $(BUILD)/libgpupool.so'
-
-# The frameworks are the user's own, so nothing is installed.
-check-gpu: all sim $(DEVICE_TESTS) $(PLUGINS)
-	@tests/preload/device/check-gpu.sh $(BUILD) '$(CUDA_LIB)' \
-	    '$(if $(filter command line,$(origin PYTHON)),$(PYTHON),python3)'
 
 $(BUILD)/tests/device: $(call objects,debug,tests/preload/device/linked) $(HARNESS) \
     $(BUILD)/debug/tests/preload/gpu.o $(BUILD)/sim/libcuda.so.1

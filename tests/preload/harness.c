@@ -299,7 +299,7 @@ static bool try_to_finish(struct run *run, bool is_sharing)
     int status = 0;
 
     waitid(P_PID, (id_t)run->process, &ended, WEXITED | WNOHANG | WNOWAIT);
-    if (!ended.si_pid && now() < run->deadline)
+    if (!ended.si_pid && (run->test->untimed || now() < run->deadline))
         return false;
     kill(-run->process, SIGKILL);
     if (ended.si_pid)

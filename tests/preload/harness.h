@@ -24,6 +24,7 @@ struct test {
     const char *says;        /* what standard error contains under the library; NULL for nothing */
     int lines;               /* if not 0, how many lines that makes */
     int signal;              /* the signal that ends it under the library, if any */
+    bool untimed;            /* it times its own parts, and TEST_TIMEOUT does not apply */
     struct test *next;
 };
 

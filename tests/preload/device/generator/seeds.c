@@ -43,7 +43,6 @@ static void run_seeds(struct mode chosen)
     }
     expect(!*rest && first <= last);
     mode = chosen;
-    alarm(0);
     for (uint64_t seed = first; seed <= last && failures < 5; seed++) {
         int outcome = outcome_of(spawn(run_seed, seed));
 
@@ -54,20 +53,20 @@ static void run_seeds(struct mode chosen)
     expect_that(failures, ==, 0);
 }
 
-TEST(programs_by_default, .environment = ROOMY)
+TEST(programs_by_default, .environment = ROOMY, .untimed = true)
 {
     run_seeds((struct mode){0});
 }
 
-TEST(programs_on_a_small_device, .environment = SMALL_DEVICE)
+TEST(programs_on_a_small_device, .environment = SMALL_DEVICE, .untimed = true)
 {
     run_seeds((struct mode){.is_tight = true});
 }
 
-#define MODE(name, settings, ...)                             \
-    TEST(name, .environment = settings, .library_only = true) \
-    {                                                         \
-        run_seeds((struct mode){__VA_ARGS__});                \
+#define MODE(name, settings, ...)                                              \
+    TEST(name, .environment = settings, .library_only = true, .untimed = true) \
+    {                                                                          \
+        run_seeds((struct mode){__VA_ARGS__});                                 \
     }
 
 MODE(programs_in_an_arena, ROOMY "GPUPOOL_REALLOCATE=192M", .has_arena = true)

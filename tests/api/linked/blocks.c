@@ -149,6 +149,7 @@ POOL_TEST(ON_ALL, the_figures_follow_the_blocks, QUIET)
         expect(stats.used <= MIB + 8 * KIB && stats.smallest_pooled == ALIGNMENT);
 
     works(gpupool_free(pool, second, NULL));
+    needs_whole_device();
     fails(gpupool_allocate(pool, TOO_MUCH, NULL, &huge), OUT_OF_MEMORY);
     fails(gpupool_free(pool, second, NULL), UNKNOWN_BLOCK);
     stats = stats_of(pool);

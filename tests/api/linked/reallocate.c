@@ -65,6 +65,7 @@ POOL_TEST(ON_ALL, a_block_is_intact_after_a_failure, QUIET)
     void *block = allocate(pool, SMALL, NULL), *kept = block;
 
     write_pattern(block, SMALL, 1);
+    needs_whole_device();
     fails(gpupool_reallocate(pool, &block, TOO_MUCH, stream), OUT_OF_MEMORY);
     fails(gpupool_reallocate(pool, &block, SIZE_MAX, NULL), OUT_OF_MEMORY);
     works(gpupool_retain(pool, block));

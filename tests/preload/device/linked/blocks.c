@@ -86,6 +86,7 @@ TEST(out_of_memory_is_the_apis_own_error_and_the_program_goes_on, OUT_OF_MEMORY_
     const size_t sizes[] = {4096 * GIB, SIZE_MAX / 2, SIZE_MAX - 100, SIZE_MAX};
     CUdeviceptr block = 0;
 
+    needs_whole_device();
     use_device(0);
     CUdeviceptr kept = new_block(SMALL);
     stamp(kept, SMALL, 9, NULL);

@@ -86,6 +86,7 @@ TEST(calls_arrive_through_a_runtime_that_is_loaded_locally,
     const struct plugin *client = load_plugin("libplugin.so");
     void *block, *async_block;
 
+    needs_whole_device();
     expect(is_in_library(client->bound_allocator()) == under_library());
     ok(client->allocate(&block, SMALL));
     ok(client->allocate_async(&async_block, SMALL));

@@ -111,6 +111,7 @@ size_t free_bytes(void)
 {
     size_t free, total;
 
+    needs_whole_device();
     ok(cuMemGetInfo(&free, &total));
     expect_that(free, <=, total);
     return free;
@@ -142,6 +143,7 @@ size_t driver_free_bytes(void)
 {
     size_t free, total;
 
+    needs_whole_device();
     ok(DRIVERS_OWN(cuMemGetInfo_v2)(&free, &total));
     return free;
 }

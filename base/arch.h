@@ -24,24 +24,22 @@ enum {
     ARCH_DWARF_RETURN = 16
 };
 
-/* The symbol version under which every glibc for this processor exports dlsym. */
-#define ARCH_DLSYM_VERSION "GLIBC_2.2.5"
-
-/* Defines the exported function `name`, of two pointer arguments, as a jump to the function that
- * `choose` returns for them and the caller's return address. The target sees that same address. */
+/* Defines the exported function `name`, of up to three arguments, as a jump to the function that
+ * `choose` returns for those three and the caller's return address. The target sees that same
+ * address. */
 #define ARCH_DEFINE_DISPATCHER(name, choose)           \
     __asm__(".pushsection .text\n"                     \
             ".globl " #name "\n"                       \
             ".type " #name ", @function\n" #name ":\n" \
             "    .cfi_startproc\n"                     \
             "    endbr64\n"                            \
-            "    mov (%rsp), %rdx\n"                   \
+            "    mov (%rsp), %rcx\n"                   \
             "    push %rdi\n"                          \
             "    push %rsi\n"                          \
-            "    sub $8, %rsp\n"                       \
+            "    push %rdx\n"                          \
             "    .cfi_adjust_cfa_offset 24\n"          \
             "    call " #choose "\n"                   \
-            "    add $8, %rsp\n"                       \
+            "    pop %rdx\n"                           \
             "    pop %rsi\n"                           \
             "    pop %rdi\n"                           \
             "    .cfi_adjust_cfa_offset -24\n"         \

@@ -15,6 +15,8 @@
 #define GATE_CLOSED (1U << 31)
 #define GATE_SLEEPERS (1U << 30)
 
+__thread unsigned heap_entries;
+
 static void futex(uint32_t *word, int operation, uint32_t value)
 {
     int saved_errno = errno;

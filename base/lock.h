@@ -18,6 +18,17 @@ struct lock {
     uint32_t state;
 };
 
+/* How many times this thread is inside the host heap, or holds a lock that the heap may need. A
+ * wrapper of the C library may allocate meanwhile, and that call must stay out of the heap. The
+ * Makefile sets MALLOC_TAKES_LOCKS for the code outside the heap that has such locks. */
+extern __thread unsigned heap_entries;
+
+#ifdef MALLOC_TAKES_LOCKS
+#define count_lock(change) (heap_entries += (change), __atomic_signal_fence(__ATOMIC_SEQ_CST))
+#else
+#define count_lock(change) ((void)0)
+#endif
+
 void lock_wait(struct lock *lock);
 void lock_wake(struct lock *lock);
 
@@ -25,20 +36,26 @@ static inline bool lock_try(struct lock *lock)
 {
     uint32_t expected = LOCK_FREE;
 
-    return __atomic_compare_exchange_n(&lock->state, &expected, LOCK_HELD, false, __ATOMIC_ACQUIRE,
-                                       __ATOMIC_RELAXED);
+    if (!__atomic_compare_exchange_n(&lock->state, &expected, LOCK_HELD, false, __ATOMIC_ACQUIRE,
+                                     __ATOMIC_RELAXED))
+        return false;
+    count_lock(1);
+    return true;
 }
 
 static inline void lock_acquire(struct lock *lock)
 {
-    if (unlikely(!lock_try(lock)))
+    if (unlikely(!lock_try(lock))) {
+        count_lock(1);
         lock_wait(lock);
+    }
 }
 
 static inline void lock_release(struct lock *lock)
 {
     if (unlikely(__atomic_exchange_n(&lock->state, LOCK_FREE, __ATOMIC_RELEASE) == LOCK_CONTENDED))
         lock_wake(lock);
+    count_lock(-1);
 }
 
 /* For assertions: true if any thread holds it. */

@@ -15,6 +15,14 @@ static inline char text_upper(char c)
     return (char)(c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c);
 }
 
+/* Unlike strcmp, this reaches no other library's wrapper. */
+static inline bool text_equals(const char *a, const char *b)
+{
+    while (*a && *a == *b)
+        a++, b++;
+    return *a == *b;
+}
+
 /* True if `text` is `word`, letter case and surrounding blanks aside. */
 bool text_is_word(const char *text, const char *word);
 

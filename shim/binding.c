@@ -1,8 +1,8 @@
 #include "shim/binding.h"
 
 #include <dlfcn.h>
-#include <string.h>
 
+#include "base/text.h"
 #include "shim/loader.h"
 
 _Static_assert(BINDING_COUNT <= LIBRARY_BINDINGS, "each export needs a binding");
@@ -21,7 +21,7 @@ static const struct {
 bool binding_is_exported(const char *symbol)
 {
     for (size_t i = 0; i < COUNT_OF(exports); i++)
-        if (strcmp(exports[i].symbol, symbol) == 0)
+        if (text_equals(exports[i].symbol, symbol))
             return true;
     return false;
 }

@@ -6,17 +6,17 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/arch.h"
 #include "base/compiler.h"
 #include "base/text.h"
 #include "process/libraries.h"
+#include "shim/symbols.h"
 
 dlsym_function *loader_real_dlsym(void)
 {
     static dlsym_function *function;
 
     if (unlikely(!load_relaxed(&function)))
-        store_relaxed(&function, (dlsym_function *)dlvsym(RTLD_NEXT, "dlsym", ARCH_DLSYM_VERSION));
+        store_relaxed(&function, (dlsym_function *)symbols_next_versioned("dlsym"));
     return load_relaxed(&function);
 }
 
@@ -25,7 +25,7 @@ dlsym_function *loader_next_dlsym(void)
     static dlsym_function *function;
 
     if (unlikely(!load_relaxed(&function)))
-        store_relaxed(&function, (dlsym_function *)loader_dlsym(RTLD_NEXT, "dlsym"));
+        store_relaxed(&function, (dlsym_function *)symbols_next("dlsym"));
     return load_relaxed(&function);
 }
 

@@ -3,10 +3,11 @@
 #ifndef SHIM_REPOINT_H
 #define SHIM_REPOINT_H
 
+#include <link.h>
 #include <stdbool.h>
 
-/* Points every version of `name`, in the library that holds the address `member`, at `function`. A
- * name that the library lacks is no failure. May change errno. */
-bool repoint_symbol(const void *member, const char *name, const void *function);
+/* Points every version of `name` in `library` at `function`. A name that the library lacks is no
+ * failure. May change errno. */
+bool repoint_symbol(const struct link_map *library, const char *name, const void *function);
 
 #endif

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "process/libraries.h"
 #include "shim/binding.h"
 #include "shim/cuda/hook.h"
@@ -24,7 +25,7 @@ static enum hook_id hook_named(const char *name)
 {
     enum hook_id id = 0;
 
-    while (id < NO_HOOK && strcmp(rows[id].name, name) != 0)
+    while (id < NO_HOOK && !text_equals(rows[id].name, name))
         id++;
     return id;
 }

@@ -4,13 +4,9 @@
  * the list's lock themselves. */
 #include "shim/host/fork.h"
 
-#include <dlfcn.h>
-#include <errno.h>
-#include <pthread.h>
-
-#include "pool/host/heap.h"
+#include "shim/host/route.h"
 #include "shim/host/sweeper.h"
-#include "shim/loader.h"
+#include "shim/symbols.h"
 #include "trace/recorder.h"
 
 typedef void handler_t(void);
@@ -20,8 +16,6 @@ void _IO_list_lock(void);
 void _IO_list_unlock(void);
 void _IO_list_resetlock(void);
 int __register_atfork(handler_t *prepare, handler_t *parent, handler_t *child, void *library);
-
-__thread unsigned heap_entries;
 
 /* A fork is itself an entry, since it holds every lock. */
 static void prepare(void)
@@ -56,26 +50,22 @@ static void resume_child(void)
     leave_heap(NULL);
 }
 
-static typeof(__register_atfork) *next_register;
-
-static void register_handlers(void)
+static typeof(__register_atfork) *next_register(void)
 {
-    next_register(prepare, resume_parent, resume_child, NULL);
+    return symbols_next("__register_atfork");
 }
 
+/* A sanitizer's runtime comes here while it starts, when pthread_once may not work yet. */
 void host_watch_forks(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static bool is_watching;
 
-    /* Outside the once, which must not wait for the loader's lock. */
-    if (!load_relaxed(&next_register))
-        store_relaxed(&next_register, loader_dlsym(RTLD_NEXT, "__register_atfork"));
-    if (next_register)
-        pthread_once(&once, register_handlers);
+    if (!__atomic_exchange_n(&is_watching, true, __ATOMIC_RELAXED))
+        next_register()(prepare, resume_parent, resume_child, NULL);
 }
 
 EXPORT int __register_atfork(handler_t *before, handler_t *parent, handler_t *child, void *library)
 {
     host_watch_forks();
-    return next_register ? next_register(before, parent, child, library) : ENOMEM;
+    return next_register()(before, parent, child, library);
 }

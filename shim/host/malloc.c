@@ -1,6 +1,6 @@
 /* The malloc family, with glibc's answers to the cases that the standard leaves open. Each function
- * tries the thread's cache, and otherwise takes one of three general paths. glibc's
- * reallocarray calls realloc, and so is left alone. */
+ * tries the thread's cache, and otherwise takes one of three general paths. Each of those begins
+ * with its detour, which ends in a jump, so that a sanitizer sees the program's own frames. */
 #include <errno.h>
 #include <gnu/libc-version.h>
 #include <stdlib.h>
@@ -8,7 +8,6 @@
 
 #include "api/habitat.h"
 #include "shim/host/exempt.h"
-#include "shim/host/fork.h"
 #include "shim/host/next.h"
 #include "shim/host/route.h"
 #include "shim/host/sweeper.h"
@@ -16,6 +15,9 @@
 
 #define CALLER __builtin_return_address(0)
 #define GENERAL_PATH static __attribute__((noinline))
+
+/* For a call that names no alignment. */
+#define ANY_ALIGNMENT 0
 
 /* A fast path that starts a cache line is fetched in the fewest. */
 #define HOT_EXPORT EXPORT __attribute__((aligned(CACHE_LINE)))
@@ -25,13 +27,17 @@ void free_sized(void *block, size_t size);
 void free_aligned_sized(void *block, size_t alignment, size_t size);
 void cfree(void *block);
 
+/* Our blocks that were freed on a detour, linked through their first words. */
+static void *deferred_frees;
+
+/* Another allocator may align a small block to less than we do. */
 static void *forward(size_t size, size_t alignment, bool is_zeroed)
 {
-    const struct next_allocator *next = next_allocator();
+    const struct allocator *next = next_allocator();
 
     if (is_zeroed)
         return next->calloc(1, size);
-    return alignment > HEAP_ALIGNMENT ? next->memalign(alignment, size) : next->malloc(size);
+    return alignment != ANY_ALIGNMENT ? next->memalign(alignment, size) : next->malloc(size);
 }
 
 static void *refuse(int error)
@@ -78,25 +84,55 @@ SLOW_PATH static void *appeal(void *old, size_t size, size_t alignment, bool is_
     return block ? block : refuse(ENOMEM);
 }
 
-GENERAL_PATH void *allocate(size_t size, size_t alignment, bool is_zeroed, const void *caller)
+static void defer_free(void *block)
+{
+    void **link = block;
+
+    *link = load_relaxed(&deferred_frees);
+    while (!__atomic_compare_exchange_n(&deferred_frees, link, block, true, __ATOMIC_RELEASE,
+                                        __ATOMIC_RELAXED))
+        continue;
+}
+
+static void release_inside(void *block, const void *caller);
+
+SLOW_PATH static void finish_deferred_frees(const void *caller)
+{
+    void *block = __atomic_exchange_n(&deferred_frees, NULL, __ATOMIC_ACQUIRE);
+
+    for (void *next; block; block = next) {
+        next = *(void **)block;
+        release_inside(block, caller);
+    }
+}
+
+FAST_PATH void *allocate_inside(size_t size, size_t alignment, bool is_zeroed, const void *caller)
 {
     INSIDE_HEAP;
 
     struct cache *cache = cache_for_allocating();
+    size_t least = size_max(alignment, HEAP_ALIGNMENT);
     void *block = unlikely(load_acquire(&host_route.is_forwarded))
                       ? forward(size, alignment, is_zeroed)
-                      : heap_allocate(cache, size, alignment, is_zeroed);
+                      : heap_allocate(cache, size, least, is_zeroed);
 
-    if (unlikely(!block) && !(block = appeal(NULL, size, alignment, is_zeroed, caller)))
+    if (unlikely(!block) && !(block = appeal(NULL, size, least, is_zeroed, caller)))
         return NULL;
     trace_new(block, size, caller);
     return block;
 }
 
-GENERAL_PATH void release(void *block, const void *caller)
+GENERAL_PATH void *allocate(size_t size, size_t alignment, bool is_zeroed, const void *caller)
 {
-    if (!block)
-        return;
+    if (route_needs_detour(caller))
+        return forward(size, alignment, is_zeroed);
+    if (unlikely(load_relaxed(&deferred_frees)))
+        finish_deferred_frees(caller);
+    return allocate_inside(size, alignment, is_zeroed, caller);
+}
+
+static void release_inside(void *block, const void *caller)
+{
     INSIDE_HEAP;
 
     trace_gone(block);
@@ -111,14 +147,33 @@ GENERAL_PATH void release(void *block, const void *caller)
     }
 }
 
+GENERAL_PATH void release(void *block, const void *caller)
+{
+    if (!block)
+        return;
+    if (!route_needs_detour(caller))
+        release_inside(block, caller);
+    else if (heap_owns(block))
+        defer_free(block);
+    else
+        next_allocator()->free(block);
+}
+
+SLOW_PATH static void *move_out_of_heap(void *block, size_t size)
+{
+    void *moved = next_allocator()->malloc(size);
+
+    if (moved) {
+        memcpy(moved, block, size_min(size, heap_size(block)));
+        defer_free(block);
+    }
+    return moved;
+}
+
 /* The old block leaves the trace first, since another thread may be given its address at once. If
  * the call fails it is recorded again, at its usable size. */
-GENERAL_PATH void *reallocate(void *block, size_t size, const void *caller)
+FAST_PATH void *reallocate_inside(void *block, size_t size, const void *caller)
 {
-    if (!size) {
-        release(block, caller);
-        return NULL;
-    }
     INSIDE_HEAP;
 
     size_t traced_size = trace_gone(block);
@@ -136,7 +191,20 @@ GENERAL_PATH void *reallocate(void *block, size_t size, const void *caller)
     return moved;
 }
 
-FAST_PATH void *allocate_plain(size_t size, const void *caller)
+GENERAL_PATH void *reallocate(void *block, size_t size, const void *caller)
+{
+    if (!size) {
+        release(block, caller);
+        return NULL;
+    }
+    if (!route_needs_detour(caller))
+        return reallocate_inside(block, size, caller);
+    return heap_owns(block) ? move_out_of_heap(block, size)
+                            : next_allocator()->realloc(block, size);
+}
+
+/* `alignment` is at most HEAP_ALIGNMENT. */
+FAST_PATH void *allocate_plain(size_t size, size_t alignment, const void *caller)
 {
     struct cache *cache = fast_cache;
 
@@ -146,12 +214,12 @@ FAST_PATH void *allocate_plain(size_t size, const void *caller)
     } else if (size <= CLASS_LARGEST && cache_has(cache, class_of(size))) {
         return cache_pop(cache, class_of(size));
     }
-    return allocate(size, HEAP_ALIGNMENT, false, caller);
+    return allocate(size, alignment, false, caller);
 }
 
 HOT_EXPORT void *malloc(size_t size)
 {
-    return allocate_plain(size, CALLER);
+    return allocate_plain(size, ANY_ALIGNMENT, CALLER);
 }
 
 HOT_EXPORT void free(void *block)
@@ -164,7 +232,7 @@ HOT_EXPORT void free(void *block)
 EXPORT void cfree(void *block)
 {
     if (unlikely(!cache_push(fast_cache, block)))
-        next_allocator()->first_free(block);
+        allocators()->first.free(block);
 }
 
 EXPORT void free_sized(void *block, size_t size)
@@ -186,7 +254,7 @@ HOT_EXPORT void *calloc(size_t count, size_t size)
     if (unlikely(__builtin_mul_overflow(count, size, &size)))
         return refuse(ENOMEM);
     if (unlikely(size > CLASS_LARGEST || !cache_has(cache, class_of(size))))
-        return allocate(size, HEAP_ALIGNMENT, true, CALLER);
+        return allocate(size, ANY_ALIGNMENT, true, CALLER);
 
     void *block = cache_pop(cache, class_of(size));
 
@@ -197,7 +265,15 @@ HOT_EXPORT void *calloc(size_t count, size_t size)
 
 HOT_EXPORT void *realloc(void *block, size_t size)
 {
-    return block ? reallocate(block, size, CALLER) : allocate_plain(size, CALLER);
+    return block ? reallocate(block, size, CALLER) : allocate_plain(size, ANY_ALIGNMENT, CALLER);
+}
+
+/* An allocator ahead of us may lack this, and it must reach its realloc. */
+EXPORT void *reallocarray(void *block, size_t count, size_t size)
+{
+    if (__builtin_mul_overflow(count, size, &size))
+        return refuse(ENOMEM);
+    return allocators()->first.realloc(block, size);
 }
 
 /* An alignment that isn't a power of two is raised to the next. */
@@ -206,7 +282,8 @@ static void *allocate_aligned(size_t alignment, size_t size, const void *caller)
     if (alignment > SIZE_MAX / 2 + 1)
         return refuse(EINVAL);
     if (alignment <= HEAP_ALIGNMENT)
-        return allocate_plain(size, caller);
+        return allocate_plain(size, alignment == HEAP_ALIGNMENT ? alignment : ANY_ALIGNMENT,
+                              caller);
     return allocate(size, (size_t)2 << (63 - __builtin_clzl(alignment - 1)), false, caller);
 }
 

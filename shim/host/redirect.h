@@ -1,15 +1,20 @@
-/* Code that looks in the C library before it looks at us: a library loaded with RTLD_DEEPBIND, or
- * a call through ctypes.CDLL("libc.so.6"). It would pass our blocks, such as strdup's, to glibc's
- * free, which aborts.
+/* Code that goes to the C library's allocator by name. It would pass our blocks, such as strdup's,
+ * to glibc's free, which aborts.
  *
- * So before the first such lookup, the malloc family's entries in the C library's symbol table are
- * pointed at our functions. That covers constructors, dependencies and lazy binding alike, and
- * changes no code. Blocks from glibc's own functions still go back to them, by their address. */
+ * We define glibc's aliases, __libc_free and its kin. Other code looks in the C library before it
+ * looks at us: a library loaded with RTLD_DEEPBIND, or a call through ctypes.CDLL("libc.so.6"). So
+ * before the first such lookup, the family's entries in the C library's symbol table are pointed at
+ * those aliases. That covers constructors, dependencies and lazy binding alike, and changes no
+ * code.
+ *
+ * What isn't the heap's goes from an alias to glibc, and never to the next allocator, which may be
+ * the wrapper that called the alias. */
 #ifndef SHIM_HOST_REDIRECT_H
 #define SHIM_HOST_REDIRECT_H
 
 #include <stdbool.h>
 
+/* Calls nothing. */
 bool redirect_covers(const char *name);
 
 /* Warns, naming `cause`, if it is needed and can't be done. */

@@ -1,14 +1,12 @@
 #include "shim/host/route.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "shim/host/exempt.h"
 #include "shim/host/fork.h"
+#include "shim/host/neighbours.h"
 #include "shim/host/next.h"
 #include "trace/recorder.h"
 
@@ -18,11 +16,11 @@
 
 struct route host_route = {.smallest_traced = SIZE_MAX};
 
-static struct cache no_cache;
+struct cache no_cache;
 static pthread_key_t exit_key;
 static bool has_exit_key;
 
-__thread struct cache *fast_cache = &no_cache;
+__thread struct cache *fast_cache = &no_cache, *outside_cache = &no_cache;
 
 /* NULL until the thread has had its one chance of a cache. */
 static __thread struct cache *own_cache;
@@ -32,7 +30,7 @@ static void on_thread_exit(void *cache)
 {
     INSIDE_HEAP;
 
-    fast_cache = own_cache = &no_cache;
+    outside_cache = own_cache = &no_cache;
     cache_destroy(cache);
 }
 
@@ -44,16 +42,42 @@ SLOW_PATH static void settle(void)
     if (!environ || __atomic_exchange_n(&is_begun, true, __ATOMIC_RELAXED))
         return;
 
+    INSIDE_HEAP;
     const struct options *options = process_options();
-    if (options->served & SERVE_HOST) {
+    bool is_sanitized = allocators()->next_kind == NEXT_SANITIZER;
+
+    if ((options->served & SERVE_HOST) && !neighbours_need_malloc()) {
         pages_configure(&options->host, (struct pages_hooks){trace_host_reserved, host_is_exempt});
         has_exit_key = pthread_key_create(&exit_key, on_thread_exit) == 0;
+
+        /* Detours end in glibc's allocator. Its first call is not safe beside other threads, and in
+         * 2.36 is a cancellation point. This one takes no memory. */
+        allocators()->aliased.malloc_trim(0);
     } else {
-        next_allocator();
         store_release(&host_route.is_forwarded, true);
     }
-    store_release(&host_route.smallest_traced, trace_host_threshold());
+    store_release(&host_route.smallest_traced, is_sanitized ? SIZE_MAX : trace_host_threshold());
+    store_release(&host_route.is_direct, !is_sanitized && !neighbours_find_wrappers());
     store_release(&host_route.is_settled, true);
+}
+
+/* A sanitizer's runtime may still be starting, so only our constructor settles the route then. */
+bool route_may_need_detour(const void *caller)
+{
+    enum next_kind kind = allocators()->next_kind;
+
+    if (kind == NEXT_SANITIZER)
+        return true;
+    if (!load_acquire(&host_route.is_settled))
+        settle();
+    if (!load_acquire(&host_route.is_settled))
+        return kind != NEXT_PLAIN;
+    return neighbours_is_wrapper(caller);
+}
+
+bool route_has_heap(void)
+{
+    return (heap_entries || !route_needs_detour(NULL)) && !load_acquire(&host_route.is_forwarded);
 }
 
 SLOW_PATH static struct cache *start_cache(void)
@@ -73,7 +97,7 @@ SLOW_PATH static struct cache *start_cache(void)
             cache_destroy(cache);
     }
     if (host_route.smallest_traced > CLASS_LARGEST)
-        fast_cache = own_cache;
+        outside_cache = own_cache;
     errno = saved_errno;
     return own_cache;
 }
@@ -93,49 +117,29 @@ struct cache *cache_for_freeing(void)
     return ++uncached_frees < FREES_WORTH_A_CACHE ? &no_cache : start_cache();
 }
 
-/* What comes first may be only a wrapper, or a program's own stub for our malloc. */
-static bool is_shadowed(const struct next_allocator *next)
+/* Calls that an allocator in front of us doesn't define still reach us, and its free would choke on
+ * our blocks. */
+static void stand_aside(void)
 {
-    if (next->first_malloc == malloc)
-        return false;
-
-    void *block = next->first_malloc(1);
-    bool is_foreign = block && !heap_owns(block);
-    next->first_free(block);
-    return is_foreign;
-}
-
-/* Calls that the other allocator doesn't define still reach us, and its free would choke on our
- * blocks. A program with an allocator of its own chose that; two in LD_PRELOAD is likely a slip. */
-static void stand_aside(const struct next_allocator *next)
-{
-    const char *preloaded = getenv("LD_PRELOAD");
-    Dl_info first;
-
-    fast_cache = own_cache = &no_cache;
+    fast_cache = outside_cache = own_cache = &no_cache;
     has_exit_key = false;
     store_release(&host_route.smallest_traced, SIZE_MAX);
     store_release(&host_route.is_forwarded, true);
-    if (!preloaded || !dladdr(next->first_malloc, &first))
-        return;
-
-    const char *name = basename(first.dli_fname);
-    message(strstr(name, ".so") && strstr(preloaded, name) ? LOG_WARN : LOG_DEBUG,
-            "%s serves malloc, so host memory is neither pooled nor traced; put libgpupool.so "
-            "first in LD_PRELOAD, or leave host out of GPUPOOL_POOL",
-            name);
 }
 
-/* A lookup clears dlerror, so it is better done now than in the middle of the program. */
 __attribute__((constructor)) static void start_host(void)
 {
     int saved_errno = errno;
 
     settle();
     host_watch_forks();
-
-    const struct next_allocator *next = next_allocator();
-    if (!host_route.is_forwarded && is_shadowed(next))
-        stand_aside(next);
+    if (process_options()->served & SERVE_HOST) {
+        if (host_route.is_forwarded) {
+            neighbours_explain(false);
+        } else if (neighbours_have_malloc()) {
+            stand_aside();
+            neighbours_explain(true);
+        }
+    }
     errno = saved_errno;
 }

@@ -4,19 +4,63 @@
 #ifndef SHIM_HOST_ROUTE_H
 #define SHIM_HOST_ROUTE_H
 
+#include "base/lock.h"
 #include "pool/host/heap.h"
 
 struct route {
     bool is_settled;
+    bool is_direct;         /* settled, and no caller needs a detour */
     bool is_forwarded;      /* to the next allocator */
     size_t smallest_traced; /* SIZE_MAX for none */
 };
 
 extern struct route host_route;
 
+bool route_may_need_detour(const void *caller);
+
+/* True for a call that must take no lock, call nothing of the C library's, and go unrecorded: one
+ * from a wrapper that the heap calls or has called, and every one under a sanitizer. */
+static inline bool route_needs_detour(const void *caller)
+{
+    return unlikely(heap_entries) ||
+           (unlikely(!load_acquire(&host_route.is_direct)) && route_may_need_detour(caller));
+}
+
+static inline bool route_heap_serves(const void *caller)
+{
+    return !route_needs_detour(caller) && !load_acquire(&host_route.is_forwarded);
+}
+
+/* False once it is known that the heap will serve no call. */
+bool route_has_heap(void);
+
 /* For the fast paths, which test nothing else. While calls on small blocks need more than the heap,
  * this is a cache of all zeroes, and so they fall through. */
 extern __thread struct cache *fast_cache;
+
+/* That empty cache, and what fast_cache is while the thread is outside the heap. */
+extern struct cache no_cache;
+extern __thread struct cache *outside_cache;
+
+/* Every way into the heap says INSIDE_HEAP, which lasts to the end of its scope. A wrapper that
+ * allocates meanwhile, or a signal handler that forks, then leaves the heap and the cache alone. */
+#define INSIDE_HEAP __attribute__((cleanup(leave_heap), unused)) const bool entry = enter_heap()
+
+static inline bool enter_heap(void)
+{
+    heap_entries++;
+    fast_cache = &no_cache;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    return true;
+}
+
+static inline void leave_heap(const bool *entry)
+{
+    (void)entry;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    if (likely(!--heap_entries))
+        fast_cache = outside_cache;
+}
 
 /* The cache for an allocation or a free in the heap. The first also settles the route. */
 struct cache *cache_for_allocating(void);

@@ -11,6 +11,7 @@ CPYTHON_TESTS = libpython$$($(PYTHON) -c 'import sys; print(*sys.version_info[:2
 check-apps: check-tools $(PYTHON) all sim wheel $(RUNTIME_CLIENTS)
 	-@command -v mpirun.openmpi >/dev/null || scripts/system-packages.sh openmpi-bin
 	-@$(PYTHON) -c 'import test.test_dict' 2>/dev/null || scripts/system-packages.sh $(CPYTHON_TESTS)
+	-@scripts/system-packages.sh libjemalloc-dev libmimalloc2.0 libtcmalloc-minimal4
 	-@command -v go >/dev/null || scripts/system-packages.sh golang-go
 	-@command -v node >/dev/null || scripts/system-packages.sh nodejs
 	-@command -v chromium >/dev/null || scripts/system-packages.sh chromium fonts-dejavu-core

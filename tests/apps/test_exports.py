@@ -9,8 +9,11 @@ MALLOC_FAMILY = {
     *("malloc", "calloc", "realloc", "free", "cfree", "free_sized", "free_aligned_sized"),
     *("aligned_alloc", "memalign", "posix_memalign", "valloc", "pvalloc"),
     *("malloc_usable_size", "malloc_trim", "mallinfo", "mallinfo2"),
+    *("reallocarray", "malloc_stats", "malloc_info"),
+    *("__libc_malloc", "__libc_calloc", "__libc_realloc", "__libc_free", "__libc_memalign"),
+    *("__libc_valloc", "__libc_pvalloc", "__libc_mallinfo", "__asan_default_options"),
 }
-LOADER_AND_FORK = {"dlopen", "dlsym", "__register_atfork"}
+LOADER_AND_FORK = {"dlopen", "dlmopen", "dlsym", "dlvsym", "__register_atfork"}
 C_LIBRARY = {"libc.so.6", "libdl.so.2", "libpthread.so.0", "ld-linux-x86-64.so.2"}
 
 

@@ -37,8 +37,9 @@ $(call objects,debug,base pool trace): $(BUILD)/debug/%: $(BUILD)/release/%
 
 # A sanitizer owns malloc, and calls dlsym and pthread_atfork before instrumented code can run. So
 # the library keeps those hooks to itself.
-HOOKS := *alloc *memalign *free *free*_sized malloc_usable_size dlsym dlopen __register_atfork
-$(addprefix $(BUILD)/release/shim/,host/malloc.o host/fork.o dispatchers.o): $(BUILD)/release/%.o: %.c
+HOOKS := *alloc *memalign *free *free*_sized reallocarray malloc_usable_size dl*sym dl*open __register_atfork
+$(addprefix $(BUILD)/release/shim/,host/malloc.o host/redirect.o host/fork.o dispatchers.o): \
+    $(BUILD)/release/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(RELEASE) -c -o $@ $<
 	objcopy --wildcard $(patsubst %,--localize-symbol='%',$(HOOKS) !habitat_*) $@

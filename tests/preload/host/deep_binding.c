@@ -10,12 +10,12 @@
 #include <sys/syscall.h>
 
 #include "base/compiler.h"
-#include "tests/preload/harness.h"
+#include "tests/preload/host/support.h"
 
-static void trade_with_deep_library(int binding)
+#define DEEP "$ORIGIN/libdeep.so"
+
+static void trade_with(void *library)
 {
-    void *library = dlopen("$ORIGIN/libdeep.so", binding | RTLD_DEEPBIND);
-
     expect(library);
     void *(*deep_allocate)(size_t) = dlsym(library, "deep_allocate");
     void (*deep_free)(void *) = dlsym(library, "deep_free");
@@ -27,18 +27,48 @@ static void trade_with_deep_library(int binding)
 
 TEST(a_deep_bound_library_trades_blocks_with_the_program)
 {
-    trade_with_deep_library(RTLD_NOW);
+    trade_with(dlopen(DEEP, RTLD_NOW | RTLD_DEEPBIND));
 }
 
 TEST(a_deep_bound_library_trades_blocks_when_bound_lazily)
 {
-    trade_with_deep_library(RTLD_LAZY);
+    trade_with(dlopen(DEEP, RTLD_LAZY | RTLD_DEEPBIND));
+}
+
+TEST(a_deep_bound_library_trades_blocks_after_dlmopen)
+{
+    trade_with(dlmopen(LM_ID_BASE, DEEP, RTLD_NOW | RTLD_DEEPBIND));
+}
+
+TEST(a_deep_bound_library_trades_blocks_after_the_c_librarys_own_dlopen)
+{
+    typeof(dlopen) *real_dlopen = dlvsym(RTLD_DEFAULT, "dlopen", "GLIBC_2.2.5");
+
+    trade_with(real_dlopen(DEEP, RTLD_NOW | RTLD_DEEPBIND));
+}
+
+TEST(a_library_in_a_new_namespace_keeps_its_own_heap)
+{
+    void *library = dlmopen(LM_ID_NEWLM, DEEP, RTLD_NOW);
+
+    expect(library);
+    void *(*deep_allocate)(size_t) = dlsym(library, "deep_allocate");
+    ((typeof(free) *)dlsym(library, "deep_free"))(memset(deep_allocate(MIB), 1, MIB));
+}
+
+TEST(the_c_librarys_free_takes_our_blocks_when_it_is_looked_up_by_version)
+{
+    ((typeof(free) *)dlvsym(RTLD_DEFAULT, "free", "GLIBC_2.2.5"))(strdup("a block"));
+}
+
+TEST(the_c_librarys_alias_takes_our_blocks_when_it_is_looked_up_by_handle)
+{
+    ((typeof(free) *)dlsym(dlopen("libc.so.6", RTLD_LAZY), "__libc_free"))(strdup("a block"));
 }
 
 TEST(the_c_librarys_free_takes_our_blocks_when_it_is_looked_up_by_handle)
 {
-    void *(*early_malloc)(size_t) = dlsym(RTLD_DEFAULT, "__libc_malloc");
-    void *from_glibc = early_malloc(100);
+    void *from_glibc = glibc_malloc(100);
     void (*libc_free)(void *) = dlsym(dlopen("libc.so.6", RTLD_LAZY), "free");
 
     expect(is_in_library(libc_free) == under_library());

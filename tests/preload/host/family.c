@@ -96,7 +96,7 @@ TEST(the_family_works)
 
 TEST(the_family_works_forwarded, .library_only = true, .environment = "GPUPOOL_POOL=device")
 {
-    expect_that(malloc_usable_size(malloc(1)), ==, malloc_usable_size(__libc_malloc(1)));
+    expect_that(malloc_usable_size(malloc(1)), ==, malloc_usable_size(glibc_malloc(1)));
     check_family();
 }
 
@@ -169,7 +169,7 @@ TEST(more_than_the_machine_has_is_refused_if_glibc_refuses_it)
 {
     size_t size = opaque_size((size_t)8 << 40);
 
-    if (__libc_malloc(size))
+    if (glibc_malloc(size))
         skip("this kernel grants any amount of memory");
     expect_refusal(malloc(size), ENOMEM);
 }

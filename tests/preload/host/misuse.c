@@ -134,8 +134,7 @@ TEST(wrong_frees_that_glibc_catches_are_caught, .library_only = true)
 
     for (enum mistake mistake = 0; mistake < MISTAKES; mistake++) {
         for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-            by_glibc +=
-                is_caught((struct allocator){__libc_malloc, __libc_free}, mistake, sizes[i]);
+            by_glibc += is_caught((struct allocator){glibc_malloc, glibc_free}, mistake, sizes[i]);
             if (!is_caught((struct allocator){malloc, free}, mistake, sizes[i]))
                 fail_at(__FILE__, __LINE__, "mistake %d to abort at %zu bytes", mistake, sizes[i]);
         }

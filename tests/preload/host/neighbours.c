@@ -7,13 +7,43 @@
 TEST(glibcs_own_blocks_go_back_to_glibc)
 {
     for (size_t size = 100; size < 10 * MIB; size *= 100) {
-        char *block = memset(__libc_malloc(size), 'g', size);
+        char *block = memset(glibc_malloc(size), 'g', size);
 
         expect_that(malloc_usable_size(block), >=, size);
         block = realloc(block, 2 * size);
         expect(block && is_filled(block, size, 'g'));
         free(block);
     }
+}
+
+typeof(malloc) __libc_malloc, __libc_valloc, __libc_pvalloc;
+typeof(calloc) __libc_calloc;
+typeof(memalign) __libc_memalign;
+typeof(realloc) __libc_realloc;
+typeof(free) __libc_free;
+
+TEST(blocks_cross_between_the_family_and_glibcs_aliases)
+{
+    void *blocks[] = {__libc_malloc(1),  __libc_calloc(1, 1), __libc_memalign(64, 1),
+                      __libc_valloc(1),  __libc_pvalloc(1),   __libc_realloc(malloc(1), 300),
+                      strdup("a string")};
+
+    if (under_library())
+        expect_that(malloc_usable_size(blocks[0]), ==, 16);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        __libc_free(realloc(blocks[i], 5000));
+}
+
+TEST(glibcs_reports_speak_of_the_heap_that_serves, .library_only = true,
+     .says = "in use bytes     =  1")
+{
+    char *text, *total;
+    FILE *file = open_memstream(&text, &(size_t){0});
+
+    expect(malloc(100 * MIB) && malloc_info(0, file) == 0 && fclose(file) == 0);
+    expect((total = strstr(text, "\"current\" size=\"")));
+    expect_that(atol(total + strlen("\"current\" size=\"")), >=, 100 * MIB);
+    malloc_stats();
 }
 
 /* The loader finds the rival by the test program's run path. */

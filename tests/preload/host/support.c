@@ -20,6 +20,15 @@ void prove_library_was_used(void)
         expect_that(malloc_usable_size(malloc(1)), ==, 16);
 }
 
+void *glibc_function(const char *name)
+{
+    typeof(dlsym) *real_dlsym = dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.2.5");
+    void *function = real_dlsym(dlopen("libc.so.6", RTLD_LAZY), name);
+
+    expect(function && !is_in_library(function));
+    return function;
+}
+
 size_t opaque_size(size_t size)
 {
     return size;

@@ -12,9 +12,11 @@
 #include "base/size.h"
 #include "tests/preload/harness.h"
 
-/* glibc's own functions, which the library doesn't replace. */
-void *__libc_malloc(size_t size);
-void __libc_free(void *block);
+/* One of glibc's own functions, found by a way that the library doesn't see. */
+void *glibc_function(const char *name);
+
+#define glibc_malloc ((typeof(malloc) *)glibc_function("malloc"))
+#define glibc_free ((typeof(free) *)glibc_function("free"))
 
 /* Hide a value from the compiler, which would warn of what a test does on purpose. */
 size_t opaque_size(size_t size);

@@ -60,7 +60,8 @@ $(BUILD)/release/%.o: %.c
 	$(COMPILE) $(RELEASE) -c -o $@ $<
 
 $(call objects,release,trace) $(BUILD)/release/base/options.o: RELEASE += -DMALLOC_TAKES_LOCKS
-$(BUILD)/release/shim/dispatchers.o $(BUILD)/release/cli/report/as_html.o: RELEASE += -fno-lto
+$(BUILD)/release/shim/dispatchers.o $(BUILD)/release/shim/host/sanitizer.o: RELEASE += -fno-lto
+$(BUILD)/release/cli/report/as_html.o: RELEASE += -fno-lto
 $(BUILD)/release/cli/report/as_html.o: $(wildcard cli/report/page/*)
 
 $(BUILD)/api/%.o: %.c

@@ -147,16 +147,24 @@ static void release_inside(void *block, const void *caller)
     }
 }
 
-GENERAL_PATH void release(void *block, const void *caller)
+__attribute__((noinline)) static void release_with_care(void *block, const void *caller)
 {
-    if (!block)
-        return;
     if (!route_needs_detour(caller))
         release_inside(block, caller);
     else if (heap_owns(block))
         defer_free(block);
     else
         next_allocator()->free(block);
+}
+
+GENERAL_PATH void release(void *block, const void *caller)
+{
+    if (!block)
+        return;
+    if (route_is_clear())
+        release_inside(block, caller);
+    else
+        release_with_care(block, caller);
 }
 
 SLOW_PATH static void *move_out_of_heap(void *block, size_t size)

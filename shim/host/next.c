@@ -47,6 +47,12 @@ SLOW_PATH static void look_up(void)
     LOOK_UP(free, symbols_next("__libc_free"));
     LOOK_UP(malloc_usable_size, symbols_in(libc, "malloc_usable_size"));
     LOOK_UP(malloc_trim, symbols_in(libc, "malloc_trim"));
+
+    /* What comes next may be only a wrapper of the one that matters. */
+    for (const struct link_map *library = home; library && library != libc;
+         library = library->l_next)
+        if (kind_of(home) == NEXT_PLAIN && symbols_in(library, "malloc"))
+            home = library;
     store_relaxed(&known.next_kind, kind_of(home));
     store_release(&known.next_home, home);
 }

@@ -14,6 +14,8 @@
  * never be destroyed, so a thread that only frees must show that it means to go on. */
 #define FREES_WORTH_A_CACHE 256
 
+#define KEYS_IN_PLACE 32
+
 struct route host_route = {.smallest_traced = SIZE_MAX};
 
 struct cache no_cache;
@@ -25,6 +27,24 @@ __thread struct cache *fast_cache = &no_cache, *outside_cache = &no_cache;
 /* NULL until the thread has had its one chance of a cache. */
 static __thread struct cache *own_cache;
 static __thread unsigned uncached_frees;
+
+/* Each copy of the C library that dlmopen loads numbers its keys from 0, yet all keep a thread's
+ * values in one array. So ours is the last of the keys that need no allocation. */
+static bool create_exit_key(void (*destructor)(void *))
+{
+    pthread_key_t keys[KEYS_IN_PLACE];
+    size_t count = 0;
+
+    while (count < KEYS_IN_PLACE && (!count || keys[count - 1] < KEYS_IN_PLACE - 1) &&
+           pthread_key_create(&keys[count], destructor) == 0)
+        count++;
+    if (!count)
+        return false;
+    exit_key = keys[--count];
+    while (count)
+        pthread_key_delete(keys[--count]);
+    return true;
+}
 
 static void on_thread_exit(void *cache)
 {
@@ -48,7 +68,7 @@ SLOW_PATH static void settle(void)
 
     if ((options->served & SERVE_HOST) && !neighbours_need_malloc()) {
         pages_configure(&options->host, (struct pages_hooks){trace_host_reserved, host_is_exempt});
-        has_exit_key = pthread_key_create(&exit_key, on_thread_exit) == 0;
+        has_exit_key = create_exit_key(on_thread_exit);
 
         /* Detours end in glibc's allocator. Its first call is not safe beside other threads, and in
          * 2.36 is a cancellation point. This one takes no memory. */

@@ -18,12 +18,16 @@ extern struct route host_route;
 
 bool route_may_need_detour(const void *caller);
 
+static inline bool route_is_clear(void)
+{
+    return likely(!heap_entries) && likely(load_acquire(&host_route.is_direct));
+}
+
 /* True for a call that must take no lock, call nothing of the C library's, and go unrecorded: one
  * from a wrapper that the heap calls or has called, and every one under a sanitizer. */
 static inline bool route_needs_detour(const void *caller)
 {
-    return unlikely(heap_entries) ||
-           (unlikely(!load_acquire(&host_route.is_direct)) && route_may_need_detour(caller));
+    return !route_is_clear() && (heap_entries || route_may_need_detour(caller));
 }
 
 static inline bool route_heap_serves(const void *caller)

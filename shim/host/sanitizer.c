@@ -1,24 +1,41 @@
-/* AddressSanitizer's shared runtime ends the process unless it is the first library, lest another
- * take malloc from it. We pass every call on, so this turns that check off. */
-#include "base/compiler.h"
+/* AddressSanitizer's shared runtime ends the process unless it is the first library that has a
+ * name, lest another take malloc from it. We pass every call on, so we have no name while it looks.
+ * Its option for this would be lost in a program that defines __asan_default_options.
+ *
+ * It looks before any constructor runs. Only the resolver of an indirect function is earlier. */
 #include "shim/symbols.h"
 
-/* The runtime calls this before instrumented code can run. */
-#ifndef __SANITIZE_ADDRESS__
-const char *__asan_default_options(void);
+/* Instrumented code can't run that early. */
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 
-/* The C library can't be called yet. Options from a library behind us are kept. */
-EXPORT const char *__asan_default_options(void)
+static struct link_map *ours;
+static char *name;
+
+static void put_name_back(void)
 {
-    static char options[1024] = "verify_asan_link_order=0:";
-    const char *(*next)(void) = symbols_next("__asan_default_options");
-    const char *theirs = next ? next() : NULL;
-
-    for (size_t i = sizeof("verify_asan_link_order=0"); theirs && *theirs; i++) {
-        if (i == sizeof(options) - 1)
-            return next();
-        options[i] = *theirs++;
-    }
-    return options;
+    if (ours)
+        ours->l_name = name;
 }
+
+__attribute__((used)) static typeof(put_name_back) *hide_name(void)
+{
+    struct link_map *library = _r_debug.r_map;
+
+    while (library && !symbols_are_ours(library))
+        library = library->l_next;
+    if (library && !ours && symbols_in(library->l_next, "__asan_init")) {
+        ours = library;
+        name = ours->l_name;
+        ours->l_name = "";
+    }
+    return put_name_back;
+}
+
+void sanitizer_has_looked(void) __attribute__((ifunc("hide_name"), visibility("hidden")));
+
+__attribute__((constructor)) static void start_after_sanitizer(void)
+{
+    sanitizer_has_looked();
+}
+
 #endif

@@ -11,7 +11,7 @@ MALLOC_FAMILY = {
     *("malloc_usable_size", "malloc_trim", "mallinfo", "mallinfo2"),
     *("reallocarray", "malloc_stats", "malloc_info"),
     *("__libc_malloc", "__libc_calloc", "__libc_realloc", "__libc_free", "__libc_memalign"),
-    *("__libc_valloc", "__libc_pvalloc", "__libc_mallinfo", "__asan_default_options"),
+    *("__libc_valloc", "__libc_pvalloc", "__libc_mallinfo"),
 }
 LOADER_AND_FORK = {"dlopen", "dlmopen", "dlsym", "dlvsym", "__register_atfork"}
 C_LIBRARY = {"libc.so.6", "libdl.so.2", "libpthread.so.0", "ld-linux-x86-64.so.2"}

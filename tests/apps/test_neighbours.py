@@ -202,7 +202,11 @@ def test_a_sanitizer_keeps_malloc(make, run, preloaded, how):
     assert (process.stdout, process.stderr) == (ASIDE, "")
 
 
-def test_a_sanitizer_still_names_the_line_that_leaked(make, preloaded):
-    source = "void *malloc(unsigned long); void leak(void) { malloc(77); } int main() { leak(); }"
+def test_a_sanitizer_keeps_the_programs_options_and_names_the_line_that_leaked(make, preloaded):
+    source = """
+        #include <stdlib.h>
+        const char *__asan_default_options(void) { return "exitcode=7"; }
+        void leak(void) { malloc(77); }
+        int main(void) { leak(); }"""
     job = make("job", "-fsanitize=address", "-O0", source=source)
-    assert re.search(r"#1 \w+ in leak ", preloaded(job, status=1).stderr)
+    assert re.search(r"#1 \w+ in leak ", preloaded(job, status=7).stderr)

@@ -47,13 +47,14 @@ TEST(a_deep_bound_library_trades_blocks_after_the_c_librarys_own_dlopen)
     trade_with(real_dlopen(DEEP, RTLD_NOW | RTLD_DEEPBIND));
 }
 
-TEST(a_library_in_a_new_namespace_keeps_its_own_heap)
+TEST(a_library_in_a_new_namespace_keeps_its_own_heap_and_keys)
 {
     void *library = dlmopen(LM_ID_NEWLM, DEEP, RTLD_NOW);
 
     expect(library);
     void *(*deep_allocate)(size_t) = dlsym(library, "deep_allocate");
     ((typeof(free) *)dlsym(library, "deep_free"))(memset(deep_allocate(MIB), 1, MIB));
+    expect(!((void *(*)(void))dlsym(library, "deep_value_of_new_key"))());
 }
 
 TEST(the_c_librarys_free_takes_our_blocks_when_it_is_looked_up_by_version)

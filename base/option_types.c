@@ -125,6 +125,13 @@ const struct option_type option_backing = {
     .words = {{"chunks", BACKING_CHUNKS}, {"vmm", BACKING_VMM}},
 };
 
+const struct option_type option_huge_pages = {
+    .forms = "auto, on or off",
+    .field_size = sizeof(enum huge_pages),
+    .parse = parse_choice,
+    .words = {{"auto", HUGE_PAGES_AUTO}, {"on", HUGE_PAGES_ON}, {"off", HUGE_PAGES_OFF}},
+};
+
 const struct option_type option_free_mode = {
     .forms = "sync or deferred",
     .field_size = sizeof(enum free_mode),

@@ -20,6 +20,6 @@ struct option_type {
 
 extern const struct option_type option_share, option_chunk_size, option_limit, option_keep,
     option_served, option_free_mode, option_backing, option_names, option_path, option_trace_size,
-    option_trace_host, option_stacks, option_log_level, option_switch;
+    option_trace_host, option_stacks, option_log_level, option_switch, option_huge_pages;
 
 #endif

@@ -33,6 +33,8 @@ const struct option_entry option_table[] = {
      "Hard cap on the host heap; a percentage is of RAM or the cgroup's limit"},
     {"GPUPOOL_HOST_KEEP", "auto", &option_keep, FIELD(host.keep),
      "Idle host memory to keep for reuse"},
+    {"GPUPOOL_HOST_HUGE_PAGES", "auto", &option_huge_pages, FIELD(huge_pages),
+     "Whether the host heap uses huge pages; auto does where the memory is densely used"},
     {"GPUPOOL_POOL", "device,async,host", &option_served, FIELD(served),
      "What the pool serves. The rest is forwarded; device memory is still traced and capped"},
     {"GPUPOOL_FREE", "sync", &option_free_mode, FIELD(free_mode),

@@ -42,6 +42,12 @@ enum backing {
     BACKING_VMM,
 };
 
+enum huge_pages {
+    HUGE_PAGES_AUTO,
+    HUGE_PAGES_ON,
+    HUGE_PAGES_OFF,
+};
+
 enum free_mode {
     FREE_SYNC,
     FREE_DEFERRED,
@@ -56,6 +62,7 @@ enum stacks {
 
 struct options {
     struct sizing_options device, host;
+    enum huge_pages huge_pages;
     unsigned served; /* enum served, or-ed */
     enum free_mode free_mode;
     enum backing backing;

@@ -90,6 +90,26 @@ void buddy_shorten_chunk(struct buddy *buddy, struct block *block)
     depot_put(&buddy->block_records, block);
 }
 
+struct chunk *buddy_split_chunk(struct buddy *buddy, struct block *block)
+{
+    struct chunk *chunk = block->chunk, *rest = depot_get(&buddy->chunk_records);
+
+    assert(block->next);
+    if (!rest)
+        return NULL;
+    *rest = (struct chunk){.address = block_end(block),
+                           .size = block_end(chunk->last) - block_end(block),
+                           .first = block->next,
+                           .last = chunk->last};
+    list_append(&buddy->chunks, &rest->link);
+    chunk->size -= rest->size;
+    chunk->last = block;
+    block->next = rest->first->prev = NULL;
+    for (struct block *moved = rest->first; moved; moved = moved->next)
+        moved->chunk = rest;
+    return rest;
+}
+
 struct block *buddy_take(struct buddy *buddy, struct block *block, size_t size)
 {
     struct bins *bins = block->bins;

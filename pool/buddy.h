@@ -1,6 +1,7 @@
 /* The buddy core: take the best fitting free block, split off exactly what was asked for, and merge
  * with free neighbours on release. Sizes are not powers of two, so a block's buddies are simply its
- * neighbours. Every operation but the last two takes a bounded number of steps.
+ * neighbours. Every operation but the last two and buddy_split_chunk takes a bounded number of
+ * steps.
  *
  * Free blocks are filed in bins that the caller owns. It may keep several, for memory in different
  * states: neighbours merge only when they are filed in the same one.
@@ -35,6 +36,10 @@ struct block *buddy_extend_chunk(struct buddy *buddy, struct chunk *chunk, size_
 
 /* Forgets the live `block`, which is the last of several in its chunk. */
 void buddy_shorten_chunk(struct buddy *buddy, struct block *block);
+
+/* Moves the blocks after `block`, of which there are some, to a new chunk, with a step for each.
+ * Returns that chunk; or NULL, with nothing changed. */
+struct chunk *buddy_split_chunk(struct buddy *buddy, struct block *block);
 
 /* Makes the first `size` bytes of the free `block` a live block, and returns it. Any remainder
  * stays free under the record `block`. If there is no room for a record, all of it is taken. */

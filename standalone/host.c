@@ -4,6 +4,7 @@
 
 #include "api/habitat.h"
 #include "pool/host/heap.h"
+#include "pool/host/huge.h"
 #include "trace/recorder.h"
 
 /* Each call takes a lock for its pool's books anyway, so a cache for each thread would gain little.
@@ -23,6 +24,7 @@ static void resume_child(void)
 
 void host_start(void)
 {
+    huge_configure(process_options()->huge_pages);
     pages_configure(&process_options()->host, (struct pages_hooks){.on_held = trace_host_reserved});
     pthread_atfork(heap_before_fork, resume_parent, resume_child);
 }

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "pool/host/atlas.h"
+#include "pool/host/huge.h"
 #include "pool/host/kernel.h"
 #include "pool/host/ram.h"
 #include "pool/sizing.h"
@@ -15,12 +16,13 @@
 #define ARENA_SPACING (2048 * GIB)
 #endif
 
-/* An arena starts in small pages, so that a shell doesn't pay for a huge one. */
-#define SMALL_PAGED (4 * MIB)
 #define LARGEST_STEP (64 * MIB)
 
 /* Where addresses are rationed, a block this large gives its own back when it is freed. */
 #define LARGEST_POOLED_IF_RATIONED (16 * MIB)
+
+/* Free memory may take this share of a limit on addresses. */
+#define RATION_SHARE 64
 
 struct page_heap page_heap;
 
@@ -31,7 +33,7 @@ SLOW_PATH static void start(void)
     list_init(&page_heap.withheld);
     page_heap.options.keep = KEEP_AUTO;
     page_heap.limit = LIMIT_NONE;
-    page_heap.largest_pooled = SIZE_MAX;
+    page_heap.largest_pooled = page_heap.ration = SIZE_MAX;
 }
 
 void page_heap_lock(void)
@@ -71,8 +73,20 @@ static size_t available(void)
     return sizing_available(ram_measure("").free, headroom());
 }
 
+void page_heap_set_address_limit(size_t limit)
+{
+    bool is_rationed = limit != SIZE_MAX;
+
+    page_heap.ration = is_rationed ? size_max(limit / RATION_SHARE, ARCH_HUGE_PAGE) : SIZE_MAX;
+    if (!sizing_is_set(&page_heap.options))
+        page_heap.largest_pooled =
+            is_rationed ? size_max(page_heap.ration, LARGEST_POOLED_IF_RATIONED) : SIZE_MAX;
+}
+
 void pages_configure(const struct sizing_options *options, struct pages_hooks hooks)
 {
+    size_t address_limit = kernel_address_limit();
+
     page_heap_lock();
     page_heap.options = *options;
     page_heap.hooks = hooks;
@@ -80,8 +94,7 @@ void pages_configure(const struct sizing_options *options, struct pages_hooks ho
         limit_bytes(options->limit, options->limit.share > 0 ? ram_measure("").total : 0);
     page_heap.largest_pooled =
         size_max(sizing_largest_pooled(options, available()), ARCH_HUGE_PAGE);
-    if (!sizing_is_set(options) && kernel_limits_addresses())
-        page_heap.largest_pooled = LARGEST_POOLED_IF_RATIONED;
+    page_heap_set_address_limit(address_limit);
     page_heap_unlock();
 }
 
@@ -148,7 +161,8 @@ static bool add_memory(struct arena *arena, size_t need,
 {
     bool is_sized = arena == &page_heap.arenas[ARENA_LARGE] && sizing_is_set(&page_heap.options);
     size_t chosen = is_sized ? sizing_chunk(&page_heap.options, !page_heap.sized, available()) : 0;
-    size_t step = chosen ? chosen : size_min(arena->mapped / 2, LARGEST_STEP);
+    size_t step =
+        chosen ? chosen : size_min(size_min(arena->mapped, page_heap.ration) / 2, LARGEST_STEP);
     struct block *block;
 
     while (!(block = map(arena, align_up(size_max(step, need), ARCH_HUGE_PAGE)))) {
@@ -160,7 +174,7 @@ static bool add_memory(struct arena *arena, size_t need,
     arena->mapped += block->size;
     if (chosen)
         page_heap.sized += block->size;
-    kernel_use_huge_pages(block->address, block->size, arena->mapped > SMALL_PAGED);
+    huge_advise(block->address, block->size);
     arena_file_clean(block);
     return true;
 }

@@ -17,7 +17,7 @@
 #include "pool/host/pages.h"
 
 /* The idle bytes that no sweep gives back. */
-#define AUTO_KEEP (16 * MIB)
+#define AUTO_KEEP (4 * MIB)
 
 struct arena {
     struct chunk *frontier; /* the chunk that grows, or NULL */
@@ -50,15 +50,15 @@ struct page_heap {
     struct sizing_options options;
     struct pages_hooks hooks;
     size_t limit, largest_pooled;
+    size_t ration;    /* the free bytes that may stay mapped: SIZE_MAX with no limit on addresses */
     size_t sized;     /* the bytes in chunks whose size the user chose */
     size_t reported;  /* what on_held last heard */
-    size_t sweepable; /* as of the last unlock: the one word that is read without the lock */
+    size_t sweepable; /* as of the last unlock: read without the lock, as `second` is */
 
     size_t allowance;  /* how much may be held before growth has to be paid for in idle pages */
     size_t least_idle; /* since `second` began */
     uint64_t second;   /* of the last sweep */
     size_t low_marks[PAGES_IDLE_SECONDS]; /* of the idle bytes, in each second before that */
-    unsigned frees;
 
     struct arena arenas[ARENAS];
 };
@@ -114,6 +114,9 @@ bool page_heap_admits(size_t size);
 struct block *page_heap_adopt(struct chunk *chunk, uintptr_t address, size_t size);
 struct block *page_heap_add_chunk(struct arena *arena, uintptr_t address, size_t size);
 
+/* Takes account of the process's limit on addresses, or of its having none. */
+void page_heap_set_address_limit(size_t limit);
+
 /* Files a live block, merged with its like. */
 void arena_file_idle(struct block *block);
 void arena_file_clean(struct block *block);
@@ -126,6 +129,9 @@ bool arena_extend(struct arena *arena, size_t size);
 struct block *arena_grow(struct arena *arena, size_t size);
 
 /* These release the lock while they are in the kernel. */
+
+/* Frees the pages of a live block in an arena, without whatever the program did to them. */
+void idle_take_back(struct block *block);
 
 /* Applies the policy, after clean pages were taken and after a free. */
 void idle_after_growth(void);

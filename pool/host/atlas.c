@@ -4,6 +4,11 @@
 
 struct atlas_leaf *atlas_leaves[ATLAS_LEAVES];
 
+/* The pages that one word of a bitmap covers. */
+#define WORD_BYTES (64 * ARCH_PAGE)
+
+static bool was_ever_altered[ALTERATIONS];
+
 static bool add_leaf(size_t index)
 {
     struct atlas_leaf *leaf = meta_map(sizeof(*leaf)), *none = NULL;
@@ -16,8 +21,8 @@ static bool add_leaf(size_t index)
 
 static void mark(uintptr_t address, size_t size, bool is_claimed)
 {
-    for (uintptr_t end = address + size; address < end; address += ARCH_HUGE_PAGE)
-        atlas_leaf(address)->is_claimed[address % ATLAS_LEAF_BYTES / ARCH_HUGE_PAGE] = is_claimed;
+    for (uintptr_t end = address + size; address < end; address += TILE)
+        atlas_leaf(address)->is_claimed[atlas_tile(address)] = is_claimed;
 }
 
 bool atlas_claim(uintptr_t address, size_t size)
@@ -35,5 +40,66 @@ bool atlas_claim(uintptr_t address, size_t size)
 
 void atlas_disown(uintptr_t address, size_t size)
 {
+    for (enum alteration alteration = 0; alteration < ALTERATIONS; alteration++)
+        atlas_take_altered(address, size, alteration);
     mark(address, size, false);
+}
+
+static uint64_t *word_at(uintptr_t base, enum alteration alteration)
+{
+    return &atlas_leaf(base)->altered[alteration][base % ATLAS_LEAF_BYTES / WORD_BYTES];
+}
+
+/* The bits, in the word that starts at `base`, of the pages that overlap a range. */
+static uint64_t bits_between(uintptr_t base, uintptr_t start, uintptr_t end)
+{
+    return (UINT64_MAX << size_excess(start, base) / ARCH_PAGE) &
+           (UINT64_MAX >> size_excess(base + WORD_BYTES, end) / ARCH_PAGE);
+}
+
+void atlas_note_altered(uintptr_t address, size_t size, enum alteration alteration)
+{
+    uintptr_t top = (uintptr_t)1 << ARCH_ADDRESS_BITS;
+    uintptr_t end = address + size_min(size, size_excess(top, address));
+
+    while (address < end) {
+        uintptr_t base = align_down(address, WORD_BYTES);
+        uintptr_t stop =
+            size_min(align_up(address + 1, atlas_leaf(address) ? TILE : ATLAS_LEAF_BYTES), end);
+
+        if (atlas_is_claimed(address)) {
+            store_relaxed(&was_ever_altered[alteration], true);
+            __atomic_or_fetch(word_at(base, alteration), bits_between(base, address, stop),
+                              __ATOMIC_RELAXED);
+        }
+        address = stop;
+    }
+}
+
+static bool find_altered(uintptr_t address, size_t size, enum alteration alteration, bool is_erased)
+{
+    bool is_found = false;
+
+    if (likely(!load_relaxed(&was_ever_altered[alteration])))
+        return false;
+    for (uintptr_t base = align_down(address, WORD_BYTES); base < address + size;
+         base += WORD_BYTES) {
+        uint64_t *word = word_at(base, alteration);
+        uint64_t bits = load_relaxed(word) & bits_between(base, address, address + size);
+
+        if (bits && is_erased)
+            __atomic_and_fetch(word, ~bits, __ATOMIC_RELAXED);
+        is_found |= bits != 0;
+    }
+    return is_found;
+}
+
+bool atlas_is_altered(uintptr_t address, size_t size, enum alteration alteration)
+{
+    return find_altered(address, size, alteration, false);
+}
+
+bool atlas_take_altered(uintptr_t address, size_t size, enum alteration alteration)
+{
+    return find_altered(address, size, alteration, true);
 }

@@ -14,11 +14,20 @@
 #define ATLAS_LEAF_BYTES ((size_t)1 << ATLAS_LEAF_BITS)
 #define ATLAS_LEAVES ((size_t)1 << (ARCH_ADDRESS_BITS - ATLAS_LEAF_BITS))
 
+/* What a program has done to a page, which must be undone before anyone else gets it. */
+enum alteration {
+    ALTERED_SIZE, /* it asked for huge pages, or for none */
+    ALTERED_OTHERWISE,
+    ALTERATIONS,
+};
+
 struct atlas_leaf {
     /* All that free needs: the low half of the slab's address, plus its class. 0 outside slabs. */
     uint32_t tags[ATLAS_LEAF_BYTES / TILE];
     void *records[ATLAS_LEAF_BYTES / TILE];
-    bool is_claimed[ATLAS_LEAF_BYTES / ARCH_HUGE_PAGE];
+    bool is_claimed[ATLAS_LEAF_BYTES / TILE];
+    uint8_t reuses[ATLAS_LEAF_BYTES / ARCH_HUGE_PAGE];                /* see huge.c */
+    uint64_t altered[ALTERATIONS][ATLAS_LEAF_BYTES / ARCH_PAGE / 64]; /* a bit for each page */
 };
 
 extern struct atlas_leaf *atlas_leaves[ATLAS_LEAVES];
@@ -45,7 +54,7 @@ static inline bool atlas_is_claimed(uintptr_t address)
 {
     const struct atlas_leaf *leaf = atlas_leaf(address);
 
-    return leaf && leaf->is_claimed[address % ATLAS_LEAF_BYTES / ARCH_HUGE_PAGE];
+    return leaf && leaf->is_claimed[atlas_tile(address)];
 }
 
 FAST_PATH unsigned tag_class(uint32_t tag)
@@ -73,10 +82,17 @@ static inline void atlas_set(uintptr_t address, void *record, uint32_t tag)
     leaf->tags[atlas_tile(address)] = tag;
 }
 
-/* Notes that whole huge pages are the heap's. False if there is no memory for the table. A range is
+/* Notes that whole tiles are the heap's. False if there is no memory for the table. A range is
  * claimed after it is mapped and disowned before it is unmapped, so that another allocator's block
  * never looks like ours. */
 bool atlas_claim(uintptr_t address, size_t size);
 void atlas_disown(uintptr_t address, size_t size);
+
+/* Notes an alteration of whichever of these pages are claimed. It takes any range, and no lock. */
+void atlas_note_altered(uintptr_t address, size_t size, enum alteration alteration);
+
+/* Whether any of these claimed pages has such a note. The second also erases them. */
+bool atlas_is_altered(uintptr_t address, size_t size, enum alteration alteration);
+bool atlas_take_altered(uintptr_t address, size_t size, enum alteration alteration);
 
 #endif

@@ -16,12 +16,15 @@
 
 #define LINEAR_CLASSES 16
 
-FAST_PATH unsigned class_of_listed(size_t size)
+/* The table holds each class times this, which saves malloc a shift on the way to a stack. */
+#define CLASS_SCALE 4
+
+FAST_PATH size_t scaled_class_of(size_t size)
 {
     static const uint8_t classes[CLASS_LARGEST_LISTED / CLASS_STEP + 1] = {
-        1,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15, 16, 17, 17, 17, 17, 18,
-        18, 18, 18, 19, 19, 19, 19, 20, 20, 20, 20, 21, 21, 21, 21, 21, 21, 21, 21, 22, 22, 22,
-        22, 22, 22, 22, 22, 23, 23, 23, 23, 23, 23, 23, 23, 24, 24, 24, 24, 24, 24, 24, 24,
+        4,  4,  8,  12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60, 64, 68, 68, 68, 68, 72,
+        72, 72, 72, 76, 76, 76, 76, 80, 80, 80, 80, 84, 84, 84, 84, 84, 84, 84, 84, 88, 88, 88,
+        88, 88, 88, 88, 88, 92, 92, 92, 92, 92, 92, 92, 92, 96, 96, 96, 96, 96, 96, 96, 96,
     };
 
     return classes[(size + CLASS_STEP - 1) / CLASS_STEP];
@@ -32,10 +35,10 @@ FAST_PATH unsigned class_of_listed(size_t size)
 FAST_PATH unsigned class_of(size_t size)
 {
     if (likely(size <= CLASS_LARGEST_LISTED))
-        return class_of_listed(size);
+        return (unsigned)scaled_class_of(size) / CLASS_SCALE;
 
-    unsigned top_bit = 63 - (unsigned)__builtin_clzl(size - 1);
-    return LINEAR_CLASSES + 1 + 4 * (top_bit - 8) + (unsigned)((size - 1) >> (top_bit - 2)) % 4;
+    unsigned shift = (63 ^ (unsigned)__builtin_clzl(size - 1)) - 2;
+    return LINEAR_CLASSES + 1 + 4 * (shift - 7) + (unsigned)((size - 1) >> shift);
 }
 
 static inline size_t class_size(unsigned size_class)

@@ -2,6 +2,7 @@
  * a chunk of one live block, in whole huge pages. */
 #include "pool/host/arena.h"
 #include "pool/host/atlas.h"
+#include "pool/host/huge.h"
 #include "pool/host/kernel.h"
 
 /* Unsigned arithmetic makes this right for a block that shrinks, too. */
@@ -17,7 +18,7 @@ struct block *direct_allocate(size_t size)
 
     struct block *block = page_heap_add_chunk(NULL, kernel_map(size), size);
     if (block) {
-        kernel_use_huge_pages(block->address, size, true);
+        huge_advise(block->address, size);
         count(0, size);
     }
     return block;
@@ -93,10 +94,10 @@ static struct block *move(struct block *block, size_t size)
         forget(target);
         return NULL;
     }
-    kernel_use_huge_pages(target->address, target->size, true);
     if (arena_of(block)) {
-        page_heap.used -= block->size;
-        arena_file_clean(block);
+        /* The addresses that were left behind have no pages, but still have their settings. */
+        atlas_note_altered(block->address, block->size, ALTERED_OTHERWISE);
+        idle_take_back(block);
     } else {
         forget(block);
     }
@@ -115,8 +116,15 @@ struct block *direct_resize(struct block *block, size_t size)
     }
     if (!page_heap_admits(size - block->size))
         return NULL;
+
+    size_t old_size = block->size;
     if (arena_of(block) || !extend(block, size))
         block = move(block, size);
+    if (block) {
+        page_heap_unlock();
+        huge_after_lengthening(block->address, old_size, size);
+        page_heap_lock();
+    }
     idle_after_growth();
     return block;
 }

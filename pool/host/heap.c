@@ -2,7 +2,29 @@
 
 #include <string.h>
 
+#include "pool/host/kernel.h"
 #include "pool/host/slabs.h"
+
+/* Idle caches are looked for each time that the slabs have grown by this, and by a share. */
+#define GROWTH_BETWEEN_COLLECTIONS (2 * MIB)
+#define GROWTH_SHARE 32
+
+/* What a cache in use is taken to hold. */
+#define TYPICAL_CACHE MIB
+
+/* Threads that take turns then reuse each other's blocks, and don't each add a cache to the peak.
+ */
+static void collect_if_grown(const struct cache *own)
+{
+    static size_t low_mark;
+    size_t bytes = slabs_bytes(), low = load_relaxed(&low_mark);
+
+    if (likely(bytes >= low && bytes - low < GROWTH_BETWEEN_COLLECTIONS + low / GROWTH_SHARE))
+        return;
+    store_relaxed(&low_mark, bytes);
+    if (bytes > low)
+        caches_collect(own, true);
+}
 
 static void *allocate_once(struct cache *cache, size_t size, size_t alignment, bool is_zeroed)
 {
@@ -10,9 +32,14 @@ static void *allocate_once(struct cache *cache, size_t size, size_t alignment, b
     if (size > CLASS_LARGEST || align_up(size_max(size, 1), alignment) > CLASS_LARGEST)
         return pages_allocate(ARENA_LARGE, size, alignment, is_zeroed);
 
-    unsigned size_class = class_of(align_up(size_max(size, 1), alignment));
-    void *block = cache_has(cache, size_class) ? cache_pop(cache, size_class)
-                                               : cache_refill_and_pop(cache, size_class);
+    size_t rounded = align_up(size_max(size, 1), alignment);
+    void *block;
+
+    if (!cache_pop(cache, rounded, &block)) {
+        block = cache_refill_and_pop(cache, class_of(rounded));
+        collect_if_grown(cache);
+        pages_sweep_if_due();
+    }
     return is_zeroed && block ? memset(block, 0, size) : block;
 }
 
@@ -23,6 +50,7 @@ void *heap_allocate(struct cache *cache, size_t size, size_t alignment, bool is_
     if (likely(block))
         return block;
     cache_flush(cache);
+    caches_collect(cache, false);
     return allocate_once(cache, size, alignment, is_zeroed);
 }
 
@@ -76,7 +104,7 @@ void *heap_reallocate(struct cache *cache, void *block, size_t size)
     moved = heap_allocate(cache, size, HEAP_ALIGNMENT, false);
     if (unlikely(!moved))
         return size <= old_size ? block : NULL;
-    memcpy(moved, block, size_min(size, old_size));
+    kernel_copy(moved, block, size_min(size, old_size));
     heap_free(cache, block);
     return moved;
 }
@@ -91,11 +119,24 @@ size_t heap_size(const void *block)
 bool heap_trim(struct cache *cache, size_t keep)
 {
     cache_flush(cache);
+    caches_collect(cache, false);
     return pages_trim(keep);
+}
+
+size_t heap_sweepable(void)
+{
+    return pages_sweepable() + caches_in_use() * TYPICAL_CACHE;
+}
+
+void heap_sweep(uint64_t now)
+{
+    caches_collect(NULL, true);
+    pages_sweep(now);
 }
 
 void heap_before_fork(void)
 {
+    caches_before_fork();
     slabs_before_fork();
     pages_before_fork();
 }
@@ -104,6 +145,7 @@ void heap_after_fork(bool is_child)
 {
     pages_after_fork(is_child);
     slabs_after_fork();
+    caches_after_fork();
 }
 
 const char *heap_check(void)

@@ -30,11 +30,16 @@ void *heap_reallocate(struct cache *cache, void *block, size_t size);
 /* How many bytes of `block` may be used. */
 size_t heap_size(const void *block);
 
-/* Empties the cache, and gives back all but `keep` bytes of idle pages. True if any went. */
+/* Empties every cache, and gives back all but `keep` bytes of idle pages. True if any went. */
 bool heap_trim(struct cache *cache, size_t keep);
 
-/* Between these, no other thread is inside the heap, and this one must stay out. A child never
- * reuses the blocks in the caches of threads that it doesn't have. */
+/* For a thread that calls once a second: empties idle caches, and gives back long idle pages. */
+void heap_sweep(uint64_t now);
+
+/* Roughly how many bytes such calls could give back. */
+size_t heap_sweepable(void);
+
+/* Between these, no other thread is inside the heap, and this one must stay out. */
 void heap_before_fork(void);
 void heap_after_fork(bool is_child);
 

@@ -5,13 +5,15 @@
  *
  * Growth: before the heap holds more than it ever needed, it trades idle pages for the new ones.
  * Each trade raises the allowance by a part of its size, so a loop that really needs the slack
- * stops paying for it, while holes left by start-up never add to the peak. */
+ * stops paying for it, while holes left by start-up never add to the peak.
+ *
+ * Under a limit on addresses, whatever the setting, free memory beyond a ration is also unmapped.
+ */
 #include "base/clock.h"
 #include "pool/host/arena.h"
 #include "pool/host/atlas.h"
+#include "pool/host/huge.h"
 #include "pool/host/kernel.h"
-
-#define FREES_PER_CLOCK_READING 32
 
 #define LEAST_SLACK (4 * MIB)
 #define TRADE_SHARE 4
@@ -92,6 +94,7 @@ SLOW_PATH static size_t release(size_t size, size_t granule)
     while (size && (block = withhold_oldest(size, granule))) {
         page_heap_unlock();
         bool is_clean = kernel_discard(block->address, block->size);
+        huge_forget(block->address, block->size);
         page_heap_lock();
 
         size = size_excess(size, block->size);
@@ -102,51 +105,106 @@ SLOW_PATH static size_t release(size_t size, size_t granule)
     return released;
 }
 
-/* Detaches the clean huge pages at the end of `chunk`. Returns their size, or 0. */
-static size_t detach_clean_end(struct chunk *chunk)
+/* Makes the live `block` the last of its chunk, by moving all that follows to a new one. The arena
+ * then grows elsewhere: a frontier that only ever moved up would make the atlas grow with it. */
+static bool end_chunk_after(struct block *block)
 {
-    struct block *last = chunk->last, *end = last;
-    struct arena *arena = arena_of(last);
-    uintptr_t start = align_up(last->address, ARCH_HUGE_PAGE);
-    size_t size = block_end(last) - start;
+    struct chunk *chunk = block->chunk;
+    struct arena *arena = arena_of(block);
+    struct chunk *rest = buddy_split_chunk(&page_heap.buddy, block);
 
-    if (!arena || last->bins != &arena->clean || !size)
-        return 0;
-    bins_remove(last);
-    if (start > last->address) {
-        end = buddy_split(&page_heap.buddy, last, start - last->address);
-        bins_insert(&arena->clean, last);
-        if (!end)
-            return 0;
+    if (!rest)
+        return false;
+    container_of(rest, struct range, chunk)->arena = arena;
+    if (arena->frontier == chunk)
+        arena->frontier = NULL;
+    return true;
+}
+
+/* Unmaps the whole granules of a clean span. False if it has none, or there is no room for
+ * records. */
+static bool unmap_clean(struct block *block, size_t granule)
+{
+    struct arena *arena = arena_of(block);
+    uintptr_t start = align_up(block->address, granule);
+    size_t size = size_excess(align_down(block_end(block), granule), start);
+
+    if (!size)
+        return false;
+    bins_remove(block);
+    if (start > block->address) {
+        struct block *front = block;
+
+        block = buddy_split(&page_heap.buddy, front, start - front->address);
+        bins_insert(&arena->clean, front);
+        if (!block)
+            return false;
     }
+
+    struct block *back = size < block->size ? buddy_split(&page_heap.buddy, block, size) : NULL;
+    if (back)
+        bins_insert(&arena->clean, back);
+    if (size < block->size || (block->next && !end_chunk_after(block))) {
+        arena_file_clean(block);
+        return false;
+    }
+
     atlas_disown(start, size);
     arena->mapped -= size;
     page_heap.sized = size_min(page_heap.sized, page_heap.arenas[ARENA_LARGE].mapped);
-    if (!block_spans_chunk(end)) {
-        buddy_shorten_chunk(&page_heap.buddy, end);
-        return size;
+    if (block_spans_chunk(block)) {
+        if (arena->frontier == block->chunk)
+            arena->frontier = NULL;
+        buddy_remove_chunk(&page_heap.buddy, block);
+    } else {
+        buddy_shorten_chunk(&page_heap.buddy, block);
     }
-    if (arena->frontier == chunk)
-        arena->frontier = NULL;
-    buddy_remove_chunk(&page_heap.buddy, end);
-    return size;
+    page_heap_unlock();
+    kernel_unmap(start, size);
+    page_heap_lock();
+    return true;
 }
 
-/* Clean pages still count against `ulimit -v`, and under strict overcommit. */
+/* Clean pages still count under strict overcommit, and against a limit that is set from outside. */
 static bool unmap_a_clean_end(void)
 {
     list_for_each (struct chunk, chunk, &page_heap.buddy.chunks, link) {
-        uintptr_t end = chunk->address + chunk->size;
-        size_t size = detach_clean_end(chunk);
+        struct arena *arena = arena_of(chunk->last);
 
-        if (size) {
-            page_heap_unlock();
-            kernel_unmap(end - size, size);
-            page_heap_lock();
+        if (arena && chunk->last->bins == &arena->clean && unmap_clean(chunk->last, ARCH_HUGE_PAGE))
             return true;
-        }
     }
     return false;
+}
+
+/* A hole parts free neighbours for good, so one is made only under a limit on addresses. */
+static void unmap_clean_spans(size_t keep)
+{
+    for (struct arena *arena = page_heap.arenas; arena < page_heap.arenas + ARENAS; arena++)
+        while (arena->clean.bytes > keep && unmap_clean(bins_largest(&arena->clean), TILE))
+            continue;
+}
+
+/* The chunks that the user sized are exempt. */
+static void keep_to_ration(void)
+{
+    size_t idle = size_excess(idle_bytes(), sized_idle());
+
+    if (likely(page_heap.ration == SIZE_MAX))
+        return;
+    if (idle > page_heap.ration)
+        release(idle - page_heap.ration / 2, ARCH_PAGE);
+    unmap_clean_spans(page_heap.ration / 2 + sized_idle());
+}
+
+void pages_heed_address_limit(void)
+{
+    size_t limit = kernel_address_limit();
+
+    page_heap_lock();
+    page_heap_set_address_limit(limit);
+    keep_to_ration();
+    page_heap_unlock();
 }
 
 SLOW_PATH bool idle_trim(size_t keep)
@@ -155,6 +213,8 @@ SLOW_PATH bool idle_trim(size_t keep)
 
     while (unmap_a_clean_end())
         continue;
+    if (page_heap.ration != SIZE_MAX)
+        unmap_clean_spans(0);
     page_heap.allowance = held_bytes();
     return released > 0;
 }
@@ -180,8 +240,9 @@ static size_t close_seconds(uint64_t now)
 
     for (uint64_t past = size_max(page_heap.second, size_excess(second, PAGES_IDLE_SECONDS));
          past < second; past++)
-        page_heap.low_marks[past % PAGES_IDLE_SECONDS] = page_heap.least_idle;
-    page_heap.second = second;
+        page_heap.low_marks[past % PAGES_IDLE_SECONDS] =
+            past == page_heap.second ? page_heap.least_idle : idle_bytes();
+    store_relaxed(&page_heap.second, second);
     for (size_t i = 0; i < PAGES_IDLE_SECONDS; i++)
         least = size_min(least, page_heap.low_marks[i]);
     return least;
@@ -197,9 +258,9 @@ SLOW_PATH static void sweep(uint64_t now)
 
     for (size_t i = 0; i < PAGES_IDLE_SECONDS; i++)
         page_heap.low_marks[i] = size_excess(page_heap.low_marks[i], unneeded);
+    page_heap.least_idle = idle_bytes();
     if (unneeded)
         idle_trim(idle_bytes() - unneeded);
-    page_heap.least_idle = idle_bytes();
 }
 
 size_t pages_sweep(uint64_t now)
@@ -207,19 +268,43 @@ size_t pages_sweep(uint64_t now)
     page_heap_lock();
     sweep(now);
     page_heap_unlock();
+    pages_heed_address_limit();
     return pages_sweepable();
+}
+
+/* glibc unmaps a large block, which ends its locks, protections and advice. Only the choice of page
+ * size is undone with the pages kept, because NumPy makes it for every large array. */
+void idle_take_back(struct block *block)
+{
+    bool is_resized = atlas_take_altered(block->address, block->size, ALTERED_SIZE);
+    bool is_renewed = atlas_take_altered(block->address, block->size, ALTERED_OTHERWISE);
+
+    if (unlikely(is_resized || is_renewed)) {
+        page_heap_unlock();
+        bool has_failed = is_renewed && !kernel_renew(block->address, block->size);
+        huge_advise(block->address, block->size);
+        page_heap_lock();
+
+        /* Such pages could harm their next owner, so they never get one. */
+        if (has_failed)
+            return;
+    }
+    page_heap.used -= block->size;
+    if (is_renewed) {
+        huge_forget(block->address, block->size);
+        arena_file_clean(block);
+    } else {
+        arena_file_idle(block);
+    }
 }
 
 void idle_after_free(void)
 {
     size_t keep = page_heap.options.keep;
 
-    if (likely(keep == KEEP_AUTO)) {
-        if (unlikely(++page_heap.frees % FREES_PER_CLOCK_READING == 0) && sweepable_bytes())
-            sweep(clock_ns());
-    } else if (size_excess(idle_bytes(), sized_idle()) > keep) {
+    if (unlikely(keep != KEEP_AUTO) && size_excess(idle_bytes(), sized_idle()) > keep)
         release(idle_bytes() - sized_idle() - keep, ARCH_PAGE);
-    }
+    keep_to_ration();
 }
 
 SLOW_PATH void idle_after_growth(void)

@@ -1,9 +1,12 @@
 #include "pool/host/kernel.h"
 
 #include <errno.h>
+#include <linux/membarrier.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/meta.h"
 
@@ -11,11 +14,17 @@
 #define MREMAP_DONTUNMAP 4
 #endif
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
 /* Any machine grants a smaller mapping, so the kernel isn't asked. */
 #define SMALLEST_DOUBTFUL (256 * MIB)
 
-/* Writing zeroes over less than this is too quick to be worth a system call. */
-#define ZEROING_WINDOW (4 * MIB)
+/* glibc too writes to every page of a smaller block that it clears or copies. */
+#define SMALLEST_SPARSE (128 * KIB)
+
+int (*kernel_madvise)(void *address, size_t size, int advice) = madvise;
 
 static uintptr_t map(uintptr_t hint, size_t size, int flags)
 {
@@ -38,7 +47,7 @@ static uintptr_t remap(uintptr_t address, size_t size, size_t new_size, int flag
 
 static bool advise(uintptr_t address, size_t size, int advice)
 {
-    int saved_errno = errno, result = madvise((void *)address, size, advice);
+    int saved_errno = errno, result = load_relaxed(&kernel_madvise)((void *)address, size, advice);
 
     errno = saved_errno;
     return result == 0;
@@ -85,6 +94,11 @@ uintptr_t kernel_map(size_t size)
     return address;
 }
 
+bool kernel_renew(uintptr_t address, size_t size)
+{
+    return map(address, size, MAP_FIXED | MAP_NORESERVE) != 0;
+}
+
 void kernel_use_huge_pages(uintptr_t address, size_t size, bool is_wanted)
 {
     advise(address, size, is_wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
@@ -95,26 +109,73 @@ bool kernel_discard(uintptr_t address, size_t size)
     return advise(address, size, MADV_DONTNEED);
 }
 
-static bool is_mostly_resident(uintptr_t window)
+bool kernel_is_dense(uintptr_t address, size_t size)
 {
-    unsigned char pages[ZEROING_WINDOW / ARCH_PAGE];
-    int saved_errno = errno, result = mincore((void *)window, ZEROING_WINDOW, pages);
-    size_t resident = 0;
+    const uint64_t low_bits = UINT64_MAX / UINT8_MAX;
+    uint64_t pages[ARCH_HUGE_PAGE / ARCH_PAGE / sizeof(uint64_t)] = {0}; /* a byte for each */
+    int saved_errno = errno, result = mincore((void *)address, size, (unsigned char *)pages);
+    size_t count = size / ARCH_PAGE, resident = 0;
 
     errno = saved_errno;
-    if (result != 0)
-        return true;
-    for (size_t i = 0; i < sizeof(pages); i++)
-        resident += pages[i] & 1;
-    return resident > sizeof(pages) / 2;
+    for (size_t i = 0; result == 0 && i < COUNT_OF(pages); i++)
+        resident += (pages[i] & low_bits) * low_bits >> 56;
+    return 4 * resident >= 3 * count;
+}
+
+static bool is_zero_page(const void *page)
+{
+    static const char zeroes[ARCH_PAGE];
+
+    return memcmp(page, zeroes, ARCH_PAGE) == 0;
+}
+
+bool kernel_is_written(uintptr_t address, size_t size)
+{
+    size_t zero = 0;
+
+    for (size_t offset = 0; offset < size && zero <= size / 4; offset += ARCH_PAGE)
+        zero += is_zero_page((void *)(address + offset)) ? ARCH_PAGE : 0;
+    return zero <= size / 4;
+}
+
+bool kernel_collapse(uintptr_t address)
+{
+    kernel_use_huge_pages(address, ARCH_HUGE_PAGE, true);
+    bool is_huge = advise(address, ARCH_HUGE_PAGE, MADV_COLLAPSE);
+    kernel_use_huge_pages(address, ARCH_HUGE_PAGE, false);
+    return is_huge;
+}
+
+static void zero_written_pages(uintptr_t address, size_t size)
+{
+    for (uintptr_t page = address; page < address + size; page += ARCH_PAGE)
+        if (!is_zero_page((void *)page))
+            memset((void *)page, 0, ARCH_PAGE);
 }
 
 void kernel_zero(uintptr_t address, size_t size)
 {
-    for (; size >= ZEROING_WINDOW; address += ZEROING_WINDOW, size -= ZEROING_WINDOW)
-        if (is_mostly_resident(address) || !kernel_discard(address, ZEROING_WINDOW))
-            memset((void *)address, 0, ZEROING_WINDOW);
-    memset((void *)address, 0, size);
+    if (size < SMALLEST_SPARSE) {
+        zero_written_pages(address, size);
+        return;
+    }
+    for (uintptr_t end = address + size; address < end; address += size) {
+        size = size_min(align_up(address + 1, ARCH_HUGE_PAGE), end) - address;
+        if (kernel_is_dense(address, size) || !kernel_discard(address, size))
+            zero_written_pages(address, size);
+    }
+}
+
+void kernel_copy(void *target, const void *source, size_t size)
+{
+    char *to = target;
+    const char *from = source;
+
+    if (size >= SMALLEST_SPARSE)
+        for (; size >= ARCH_PAGE; to += ARCH_PAGE, from += ARCH_PAGE, size -= ARCH_PAGE)
+            if (!is_zero_page(from) || !is_zero_page(to))
+                memcpy(to, from, ARCH_PAGE);
+    memcpy(to, from, size);
 }
 
 bool kernel_wipe_on_fork(uintptr_t address, size_t size, bool is_wanted)
@@ -154,14 +215,32 @@ bool kernel_move_pages(uintptr_t source, size_t size, uintptr_t target, size_t n
     return false;
 }
 
-static bool is_limited(int resource)
+static size_t limit_of(int resource)
 {
     struct rlimit limit;
+    int saved_errno = errno, result = getrlimit(resource, &limit);
 
-    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+    errno = saved_errno;
+    return result == 0 ? limit.rlim_cur : SIZE_MAX;
 }
 
-bool kernel_limits_addresses(void)
+size_t kernel_address_limit(void)
 {
-    return is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA);
+    return size_min(limit_of(RLIMIT_AS), limit_of(RLIMIT_DATA));
+}
+
+static bool membarrier(int command)
+{
+    int saved_errno = errno;
+    long result = syscall(SYS_membarrier, command, 0, 0);
+
+    errno = saved_errno;
+    return result == 0;
+}
+
+bool kernel_fence_all_threads(void)
+{
+    return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) ||
+           (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) &&
+            membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED));
 }

@@ -12,13 +12,29 @@ uintptr_t kernel_map_at(uintptr_t address, size_t size);
 uintptr_t kernel_map(size_t size);
 void kernel_unmap(uintptr_t address, size_t size);
 
+/* Replaces pages with fresh ones, which sheds every setting that they had. */
+bool kernel_renew(uintptr_t address, size_t size);
+
+/* Whether a first touch may bring in a whole huge page. Pages that are huge already stay so. */
 void kernel_use_huge_pages(uintptr_t address, size_t size, bool is_wanted);
+
+/* Whether three quarters of these pages, a huge page's worth at most, are resident. */
+bool kernel_is_dense(uintptr_t address, size_t size);
+
+/* Whether three quarters of these pages hold more than zeroes. A page that has only been read
+ * counts as resident though it costs nothing, so this is the surer test; but it reads the memory.
+ */
+bool kernel_is_written(uintptr_t address, size_t size);
+
+/* Copies small pages into one huge page, in a range that otherwise has none. It takes Linux 6.1. */
+bool kernel_collapse(uintptr_t address);
 
 /* Gives pages back, so that they read as zero. False if some are locked, and so may not. */
 bool kernel_discard(uintptr_t address, size_t size);
 
-/* Makes whole pages read as zero, without bringing in long stretches that aren't resident. */
+/* As memset and memcpy, but long stretches that were never touched stay so. */
 void kernel_zero(uintptr_t address, size_t size);
+void kernel_copy(void *target, const void *source, size_t size);
 
 /* Whether a forked child gets zeroes here, in place of a copy. False if the kernel refuses. */
 bool kernel_wipe_on_fork(uintptr_t address, size_t size, bool is_wanted);
@@ -33,7 +49,13 @@ bool kernel_move(uintptr_t source, size_t size, uintptr_t target, size_t new_siz
  * contents, and the caller must forget the target. */
 bool kernel_move_pages(uintptr_t source, size_t size, uintptr_t target, size_t new_size);
 
-/* True under `ulimit -v` or `ulimit -d`, which count untouched pages too. */
-bool kernel_limits_addresses(void);
+/* The lower of `ulimit -v` and `ulimit -d`, which count untouched pages too; or SIZE_MAX. */
+size_t kernel_address_limit(void);
+
+/* Acts as a memory barrier in every thread of the process. False if the kernel refuses. */
+bool kernel_fence_all_threads(void);
+
+/* The madvise to call. A library that defines its own points this at the program's. */
+extern int (*kernel_madvise)(void *address, size_t size, int advice);
 
 #endif

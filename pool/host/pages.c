@@ -1,7 +1,9 @@
 /* Where blocks go. Best fit among the idle spans comes first, and costs no system call and no page
  * fault. Otherwise the aim is to touch as few clean pages as possible. */
+#include "base/clock.h"
 #include "pool/host/arena.h"
 #include "pool/host/atlas.h"
+#include "pool/host/huge.h"
 #include "pool/host/kernel.h"
 
 /* Bounds on the search for a run, which is cheap beside the page faults that it saves. */
@@ -22,6 +24,22 @@ struct makings {
     uintptr_t dirty_end; /* from here on, it reads as zero */
     bool has_grown;      /* some of it was clean */
 };
+
+/* Every call that changes the idle bytes starts here, so that a sweep may take them to have been
+ * constant since the second of the last one. */
+static void sweep_by_the_clock(void)
+{
+    uint64_t now = clock_read_ns(CLOCK_MONOTONIC_COARSE);
+
+    if (unlikely(now / NS_PER_SECOND > load_relaxed(&page_heap.second)))
+        pages_sweep(now);
+}
+
+void pages_sweep_if_due(void)
+{
+    if (unlikely(pages_sweepable()))
+        sweep_by_the_clock();
+}
 
 static size_t span_size(size_t size)
 {
@@ -158,6 +176,7 @@ __attribute__((flatten)) void *pages_allocate(enum arena_name name, size_t size,
         return NULL;
     size = span_size(size);
 
+    sweep_by_the_clock();
     page_heap_lock();
     for (int attempt = 0; page_heap_admits(size); attempt++) {
         block = place(name, size, alignment, &makings);
@@ -173,8 +192,16 @@ __attribute__((flatten)) void *pages_allocate(enum arena_name name, size_t size,
     }
     page_heap_unlock();
 
-    if (is_zeroed && address && makings.dirty_end > address)
-        kernel_zero(address, size_min(makings.dirty_end - address, size));
+    if (unlikely(!address))
+        return NULL;
+
+    size_t reused = size_min(size_excess(makings.dirty_end, address), size);
+    if (likely(reused))
+        huge_after_reuse(address, reused);
+    else if (name == ARENA_SLABS)
+        huge_after_new_slab(address, size);
+    if (is_zeroed)
+        kernel_zero(address, reused);
     return (void *)address;
 }
 
@@ -187,13 +214,14 @@ static struct block *live_block_at(const void *pointer)
 
 __attribute__((flatten)) bool pages_free(void *block)
 {
+    sweep_by_the_clock();
     page_heap_lock();
     struct block *record = live_block_at(block);
 
     if (likely(record)) {
         atlas_set(record->address, NULL, 0);
         if (likely(arena_of(record))) {
-            put_back(record, UINTPTR_MAX);
+            idle_take_back(record);
             idle_after_free();
         } else {
             direct_free(record);
@@ -233,7 +261,10 @@ static struct block *resize(struct block *block, size_t size)
     if (!arena_of(block))
         return direct_resize(block, size);
     if (size <= block->size) {
-        shorten(block, size, UINTPTR_MAX);
+        struct block *rest = size < block->size ? buddy_split(&page_heap.buddy, block, size) : NULL;
+
+        if (rest)
+            idle_take_back(rest);
         idle_after_free();
         return block;
     }
@@ -252,6 +283,7 @@ void *pages_resize(void *block, size_t size)
     if (size <= record->size && record->size - size <= record->size / 16)
         return block;
 
+    sweep_by_the_clock();
     page_heap_lock();
     record = resize(record, size);
     page_heap_unlock();

@@ -45,11 +45,17 @@ bool pages_trim(size_t keep);
  * checkpoint, and still has a freed burst gone within 15 seconds. */
 #define PAGES_IDLE_SECONDS 12
 
-/* Ends the period, if at `now` it is due. Frees do this as well, but a program may stop making
- * them. Returns how many bytes later sweeps could give back. */
+/* Ends the period, if at `now` it is due. Returns how many bytes later sweeps could give back. */
 size_t pages_sweep(uint64_t now);
 
-/* The same figure, cheaply, and possibly stale. */
+/* The same by the clock, if there is anything to gain. Calls on large blocks do this themselves. */
+void pages_sweep_if_due(void);
+
+/* Reads the process's limit on addresses again, and unmaps the free memory that it has no room for.
+ * Each sweep does this too, for a limit that was set from outside. */
+void pages_heed_address_limit(void);
+
+/* What pages_sweep returns, cheaply, and possibly stale. */
 size_t pages_sweepable(void);
 
 struct pages_usage {

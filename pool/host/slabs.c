@@ -31,6 +31,7 @@ static struct shelf {
 
 static struct lock records_lock;
 static struct depot records;
+static size_t total_bytes;
 
 static struct shelf *lock_shelf(unsigned size_class)
 {
@@ -77,6 +78,7 @@ static struct slab *create(unsigned size_class)
             pages_free(memory);
         return NULL;
     }
+    __atomic_add_fetch(&total_bytes, size, __ATOMIC_RELAXED);
     slab->address = (uintptr_t)memory;
     slab->span = atlas_record(slab->address);
     slab->capacity = slab->free_count = (uint32_t)(size / class_size(size_class));
@@ -90,9 +92,12 @@ static struct slab *create(unsigned size_class)
     return slab;
 }
 
-static void destroy(unsigned size_class, struct slab *slab)
+static void destroy(struct slab *slab)
 {
-    for (size_t offset = 0, size = slab_size(size_class); offset < size; offset += TILE)
+    size_t size = slab_size(tag_class(atlas_tag(slab->address)));
+
+    __atomic_sub_fetch(&total_bytes, size, __ATOMIC_RELAXED);
+    for (size_t offset = 0; offset < size; offset += TILE)
         atlas_set(slab->address + offset, offset ? NULL : slab->span, 0);
     pages_free((void *)slab->address);
 
@@ -160,13 +165,12 @@ static inline bool mark_free(struct slab *slab, uintptr_t address, uint64_t reci
     return true;
 }
 
-void slabs_give(unsigned size_class, void *const *blocks, unsigned count)
+void slabs_give_deferred(unsigned size_class, void *const *blocks, unsigned count,
+                         struct link *emptied)
 {
     uint64_t reciprocal = class_reciprocal(size_class);
     struct shelf *shelf = lock_shelf(size_class);
-    struct link emptied;
 
-    list_init(&emptied);
     shelf->free_count += count;
     for (unsigned i = 0; i < count; i++) {
         uintptr_t address = (uintptr_t)blocks[i];
@@ -181,14 +185,31 @@ void slabs_give(unsigned size_class, void *const *blocks, unsigned count)
             list_append(&shelf->slabs, &slab->link);
         } else if (unlikely(slab->free_count == slab->capacity)) {
             list_remove(&slab->link);
-            list_append(&emptied, &slab->link);
+            list_append(emptied, &slab->link);
             shelf->free_count -= slab->capacity;
         }
     }
     lock_release(&shelf->lock);
+}
 
-    list_for_each (struct slab, slab, &emptied, link)
-        destroy(size_class, slab);
+void slabs_destroy(struct link *emptied)
+{
+    list_for_each (struct slab, slab, emptied, link)
+        destroy(slab);
+}
+
+void slabs_give(unsigned size_class, void *const *blocks, unsigned count)
+{
+    struct link emptied;
+
+    list_init(&emptied);
+    slabs_give_deferred(size_class, blocks, count, &emptied);
+    slabs_destroy(&emptied);
+}
+
+size_t slabs_bytes(void)
+{
+    return load_relaxed(&total_bytes);
 }
 
 size_t slabs_free_bytes(void)

@@ -6,6 +6,7 @@
 #ifndef POOL_HOST_SLABS_H
 #define POOL_HOST_SLABS_H
 
+#include "base/list.h"
 #include "pool/host/classes.h"
 
 /* Puts up to `count` blocks just below `end`, the lowest address last. Returns how many; 0 if there
@@ -14,6 +15,14 @@ unsigned slabs_take(unsigned size_class, void **end, unsigned count);
 
 /* Takes blocks back, and gives the page heap each slab that this empties. */
 void slabs_give(unsigned size_class, void *const *blocks, unsigned count);
+
+/* The same in two steps, of which only the second reaches the page heap, and so the kernel. */
+void slabs_give_deferred(unsigned size_class, void *const *blocks, unsigned count,
+                         struct link *emptied);
+void slabs_destroy(struct link *emptied);
+
+/* The bytes of all slabs; cheap, and possibly stale. */
+size_t slabs_bytes(void);
 
 /* The bytes of slabs that aren't in blocks taken. */
 size_t slabs_free_bytes(void);

@@ -33,7 +33,7 @@ static void resume_parent(void)
     if (heap_entries == 1) {
         heap_after_fork(false);
         _IO_list_unlock();
-        sweeper_after_fork();
+        sweeper_after_fork(false);
     }
     leave_heap(NULL);
 }
@@ -45,7 +45,7 @@ static void resume_child(void)
     if (heap_entries == 1) {
         heap_after_fork(true);
         _IO_list_resetlock();
-        sweeper_after_fork();
+        sweeper_after_fork(true);
     }
     leave_heap(NULL);
 }

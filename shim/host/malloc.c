@@ -214,20 +214,20 @@ GENERAL_PATH void *reallocate(void *block, size_t size, const void *caller)
 /* `alignment` is at most HEAP_ALIGNMENT. */
 FAST_PATH void *allocate_plain(size_t size, size_t alignment, const void *caller)
 {
-    struct cache *cache = fast_cache;
+    void *block;
 
-    if (likely(size <= CLASS_LARGEST_LISTED)) {
-        if (likely(cache_has(cache, class_of_listed(size))))
-            return cache_pop(cache, class_of_listed(size));
-    } else if (size <= CLASS_LARGEST && cache_has(cache, class_of(size))) {
-        return cache_pop(cache, class_of(size));
-    }
-    return allocate(size, alignment, false, caller);
+    return likely(cache_pop(fast_cache, size, &block)) ? block
+                                                       : allocate(size, alignment, false, caller);
 }
 
+/* Through allocate_plain, the fast path would load the caller's address too. */
 HOT_EXPORT void *malloc(size_t size)
 {
-    return allocate_plain(size, ANY_ALIGNMENT, CALLER);
+    void *block;
+
+    if (likely(cache_pop(fast_cache, size, &block)))
+        return block;
+    return allocate(size, ANY_ALIGNMENT, false, CALLER);
 }
 
 HOT_EXPORT void free(void *block)
@@ -257,14 +257,12 @@ EXPORT void free_aligned_sized(void *block, size_t alignment, size_t size)
 
 HOT_EXPORT void *calloc(size_t count, size_t size)
 {
-    struct cache *cache = fast_cache;
+    void *block;
 
     if (unlikely(__builtin_mul_overflow(count, size, &size)))
         return refuse(ENOMEM);
-    if (unlikely(size > CLASS_LARGEST || !cache_has(cache, class_of(size))))
+    if (unlikely(!cache_pop(fast_cache, size, &block)))
         return allocate(size, ANY_ALIGNMENT, true, CALLER);
-
-    void *block = cache_pop(cache, class_of(size));
 
     /* Knowing a bound on the size, gcc would clear it with a string instruction, slow to start. */
     __asm__("" : "+r"(size));

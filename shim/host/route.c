@@ -4,10 +4,12 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "pool/host/huge.h"
 #include "shim/host/exempt.h"
 #include "shim/host/fork.h"
 #include "shim/host/neighbours.h"
 #include "shim/host/next.h"
+#include "shim/host/sweeper.h"
 #include "trace/recorder.h"
 
 /* An exiting thread frees a few blocks after its destructors have run. A cache made for those would
@@ -52,6 +54,7 @@ static void on_thread_exit(void *cache)
 
     outside_cache = own_cache = &no_cache;
     cache_destroy(cache);
+    sweeper_thread_ended();
 }
 
 /* Calls made meanwhile, by this thread or another, go to the heap without a cache. */
@@ -67,6 +70,7 @@ SLOW_PATH static void settle(void)
     bool is_sanitized = allocators()->next_kind == NEXT_SANITIZER;
 
     if ((options->served & SERVE_HOST) && !neighbours_need_malloc()) {
+        huge_configure(options->huge_pages);
         pages_configure(&options->host, (struct pages_hooks){trace_host_reserved, host_is_exempt});
         has_exit_key = create_exit_key(on_thread_exit);
 
@@ -111,10 +115,12 @@ SLOW_PATH static struct cache *start_cache(void)
     /* pthread_setspecific may allocate. */
     own_cache = &no_cache;
     if (has_exit_key && (cache = cache_create())) {
-        if (pthread_setspecific(exit_key, cache) == 0)
+        if (pthread_setspecific(exit_key, cache) == 0) {
             own_cache = cache;
-        else
+            sweeper_thread_began();
+        } else {
             cache_destroy(cache);
+        }
     }
     if (host_route.smallest_traced > CLASS_LARGEST)
         outside_cache = own_cache;

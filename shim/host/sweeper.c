@@ -10,9 +10,11 @@
 #include "base/lock.h"
 #include "base/object.h"
 #include "base/size.h"
-#include "pool/host/pages.h"
+#include "pool/host/heap.h"
+#include "pool/host/kernel.h"
+#include "shim/host/route.h"
 
-#define IDLE_WORTH_A_THREAD (256 * MIB)
+#define IDLE_WORTH_A_THREAD (16 * MIB)
 
 /* Pages that can go have gone by then. */
 #define PATIENCE_NS ((PAGES_IDLE_SECONDS + 3) * NS_PER_SECOND)
@@ -24,20 +26,24 @@ static pthread_t thread;
 static sem_t stop;
 static bool is_joinable, is_running;
 static uint64_t next_attempt;
+static unsigned threads; /* of the program's, that have a cache */
+static __thread bool is_counted, is_sweeper;
 
-/* It gives up on a still heap: locked pages never go, and a process whose other threads have all
- * exited must still end. */
+/* It gives up on a still heap, since locked pages never go. */
 static void *sweep(void *unused)
 {
+    INSIDE_HEAP;
     struct timespec deadline;
     size_t left, last_left = 0;
     uint64_t last_change = 0;
 
+    is_sweeper = true;
     pthread_setname_np(pthread_self(), "gpupool-sweep");
     do {
         uint64_t now = clock_ns();
 
-        left = pages_sweep(now);
+        heap_sweep(now);
+        left = heap_sweepable();
         if (left != last_left)
             last_change = now;
         last_left = left;
@@ -72,7 +78,8 @@ static bool is_in_loader(const void *caller)
                                     header->e_phnum, (uintptr_t)caller - (uintptr_t)header);
 }
 
-/* The thread inherits a full mask, so that it takes none of the program's signals. */
+/* The thread inherits a full mask, so that it takes none of the program's signals. Under a limit on
+ * addresses, its stack would take room that is the program's. */
 static void start(void)
 {
     sigset_t all, old_mask;
@@ -82,7 +89,8 @@ static void start(void)
     store_relaxed(&is_running, true);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &old_mask);
-    is_joinable = pthread_create(&thread, NULL, sweep, NULL) == 0;
+    is_joinable =
+        kernel_address_limit() == SIZE_MAX && pthread_create(&thread, NULL, sweep, NULL) == 0;
     pthread_sigmask(SIG_SETMASK, &old_mask, NULL);
     if (!is_joinable) {
         store_relaxed(&is_running, false);
@@ -96,7 +104,8 @@ SLOW_PATH static void try_to_start(const void *caller)
         return;
 
     int saved_errno = errno;
-    if (!load_acquire(&is_running) && clock_ns() >= next_attempt)
+    if (!load_acquire(&is_running) && load_relaxed(&threads) > 1 && clock_ns() >= next_attempt &&
+        process_options()->host.keep == KEEP_AUTO)
         start();
     errno = saved_errno;
     lock_release(&lock);
@@ -104,8 +113,29 @@ SLOW_PATH static void try_to_start(const void *caller)
 
 void sweeper_consider(const void *caller)
 {
-    if (!load_relaxed(&is_running) && unlikely(pages_sweepable() > IDLE_WORTH_A_THREAD))
+    if (load_relaxed(&threads) > 1 && !load_relaxed(&is_running) &&
+        unlikely(heap_sweepable() > IDLE_WORTH_A_THREAD))
         try_to_start(caller);
+}
+
+void sweeper_thread_began(void)
+{
+    if (is_sweeper)
+        return;
+    is_counted = true;
+    __atomic_add_fetch(&threads, 1, __ATOMIC_RELAXED);
+}
+
+void sweeper_thread_ended(void)
+{
+    if (!is_counted)
+        return;
+    is_counted = false;
+    if (__atomic_sub_fetch(&threads, 1, __ATOMIC_RELAXED) > 1)
+        return;
+    lock_acquire(&lock);
+    join();
+    lock_release(&lock);
 }
 
 void sweeper_before_fork(void)
@@ -115,8 +145,10 @@ void sweeper_before_fork(void)
 }
 
 /* Python counts its threads just after a fork. */
-void sweeper_after_fork(void)
+void sweeper_after_fork(bool is_child)
 {
+    if (is_child)
+        store_relaxed(&threads, is_counted);
     next_attempt = clock_ns() + NS_PER_SECOND;
     lock_release(&lock);
 }

@@ -1,14 +1,22 @@
-/* A thread that gives idle pages back while the program makes no calls. A second thread makes
- * unshare fail and Python warn at a fork, so it exists only while much is idle, and never across a
- * fork. */
+/* A thread that gives idle memory back while the program makes no calls. A second thread breaks
+ * unshare, setns and some ways of dropping privileges, and makes Python warn at a fork. So it
+ * exists only beside two or more of the program's own, while much is idle, and never across a fork.
+ */
 #ifndef SHIM_HOST_SWEEPER_H
 #define SHIM_HOST_SWEEPER_H
+
+#include <stdbool.h>
 
 /* Starts it if it is needed. Called after a free, with the address that the free returns to. */
 void sweeper_consider(const void *caller);
 
+/* Called by each thread when it gets a cache, and when it exits with one. The sweeper is gone
+ * before the last thread but one is. */
+void sweeper_thread_began(void);
+void sweeper_thread_ended(void);
+
 /* The first ends the thread, and the second lets a later free start it again. */
 void sweeper_before_fork(void);
-void sweeper_after_fork(void);
+void sweeper_after_fork(bool is_child);
 
 #endif

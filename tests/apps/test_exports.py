@@ -14,6 +14,10 @@ MALLOC_FAMILY = {
     *("__libc_valloc", "__libc_pvalloc", "__libc_mallinfo"),
 }
 LOADER_AND_FORK = {"dlopen", "dlmopen", "dlsym", "dlvsym", "__register_atfork"}
+PAGE_CALLS = {
+    *("madvise", "mprotect", "pkey_mprotect", "mlock", "mlock2"),
+    *("setrlimit", "setrlimit64", "prlimit", "prlimit64"),
+}
 C_LIBRARY = {"libc.so.6", "libdl.so.2", "libpthread.so.0", "ld-linux-x86-64.so.2"}
 
 
@@ -53,7 +57,7 @@ def test_the_api_library_exports_only_the_header(folder, declared):
 
 
 def test_the_preloaded_library_adds_only_what_it_replaces(folder, declared, hooks, pytorchs):
-    expected = declared | hooks | pytorchs | MALLOC_FAMILY | LOADER_AND_FORK
+    expected = declared | hooks | pytorchs | MALLOC_FAMILY | LOADER_AND_FORK | PAGE_CALLS
     assert elf.exports(folder / "libgpupool.so") == expected
 
 

@@ -187,22 +187,73 @@ UNIT_TEST(a_huge_block_that_cannot_grow_in_place_is_remapped)
 
 UNIT_TEST(only_pages_that_have_been_idle_for_long_enough_go_back)
 {
-    uint64_t now = clock_ns();
-
     release(allocate(200 * MIB));
+
+    uint64_t now = page_heap.second * NS_PER_SECOND;
     pages_sweep(now);
     pages_sweep(now + 5 * NS_PER_SECOND);
     release(allocate(80 * MIB));
-    for (uint64_t second = 6; second < PAGES_IDLE_SECONDS; second++)
+    for (uint64_t second = 6; second <= PAGES_IDLE_SECONDS; second++)
         pages_sweep(now + second * NS_PER_SECOND);
     ck_assert_uint_eq(pages_usage().idle, 200 * MIB);
 
-    pages_sweep(now + PAGES_IDLE_SECONDS * NS_PER_SECOND);
-    ck_assert_uint_eq(pages_usage().idle, (80 + 16) * MIB);
+    pages_sweep(now + (PAGES_IDLE_SECONDS + 1) * NS_PER_SECOND);
+    ck_assert_uint_eq(pages_usage().idle, 80 * MIB + AUTO_KEEP);
     pages_sweep(now + (PAGES_IDLE_SECONDS + 5) * NS_PER_SECOND);
-    ck_assert_uint_eq(pages_usage().idle, (80 + 16) * MIB);
+    ck_assert_uint_eq(pages_usage().idle, 80 * MIB + AUTO_KEEP);
     ck_assert_uint_eq(pages_sweep(now + (PAGES_IDLE_SECONDS + 6) * NS_PER_SECOND), 0);
-    ck_assert_uint_eq(pages_usage().idle, 16 * MIB);
+    ck_assert_uint_eq(pages_usage().idle, AUTO_KEEP);
+    require_empty();
+}
+
+UNIT_TEST(one_call_after_a_long_pause_gives_idle_pages_back)
+{
+    release(allocate(200 * MIB));
+    ck_assert_uint_eq(pages_sweep(clock_ns() + (PAGES_IDLE_SECONDS + 1) * NS_PER_SECOND), 0);
+}
+
+UNIT_TEST(a_collected_cache_gives_out_only_what_was_freed_since)
+{
+    struct cache *cache = cache_create();
+    void *pin = allocate(100), *old = heap_allocate(cache, 100, 1, false);
+    void *new = heap_allocate(cache, 100, 1, false), *block;
+
+    heap_free(cache, old);
+    caches_collect(NULL, true);
+    ck_assert_uint_gt(cache_bytes(cache), 0);
+    caches_collect(NULL, true);
+    ck_assert_uint_eq(cache_bytes(cache) + caches_in_use(), 0);
+    require(!cache_pop(cache, 100, &block));
+
+    heap_free(cache, new);
+    cache_flush(cache);
+    ck_assert_uint_eq(caches_in_use(), 1);
+    release(pin);
+    cache_destroy(cache);
+    require_empty();
+}
+
+UNIT_TEST(holes_made_under_an_address_limit_leave_the_heap_valid)
+{
+    struct held held[200] = {0};
+    uint64_t random = 1;
+
+    for (int step = 1; step <= 4000; step++) {
+        page_heap_lock();
+        page_heap_set_address_limit(64 * MIB);
+        page_heap_unlock();
+        take_random_step(&no_cache, &held[random_below(&random, COUNT_OF(held))],
+                         random_size(&random, 22), &random);
+        if (step % 50 == 0)
+            require_no_fault(heap_check());
+    }
+    for (size_t i = 0; i < COUNT_OF(held); i++)
+        if (held[i].block)
+            release(held[i].block);
+    page_heap_lock();
+    page_heap_set_address_limit(64 * MIB);
+    idle_trim(0);
+    page_heap_unlock();
     require_empty();
 }
 

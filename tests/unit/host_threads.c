@@ -63,7 +63,8 @@ static void *remap_blocks(void *unused)
 static void *tend(void *unused)
 {
     for (uint64_t round = 0, start = clock_ns(); !load_relaxed(&is_over); round++) {
-        pages_sweep(start + round * NS_PER_SECOND);
+        heap_sweep(start + round * NS_PER_SECOND);
+        caches_collect(NULL, false);
         require(pages_sweepable() + slabs_free_bytes() + pages_usage().used < 16 * GIB);
         if (round % 32 == 0) {
             heap_trim(&no_cache, 0);

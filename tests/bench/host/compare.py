@@ -29,6 +29,7 @@ class Workload:
     settings: dict[str, str] = field(default_factory=dict)
     forks: bool = False  # its memory is the peak anonymous PSS of the process tree
     pause: float | None = None  # it runs once, and its memory is the RSS gained, this much later
+    wakes: bool = False  # it takes a second step after the pause
 
     def start(self, build: Path, allocator: Allocator) -> Worker:
         program = [sys.executable, JOBS] if self.is_python else [build / "tests/host-loops"]
@@ -51,9 +52,12 @@ WORKLOADS = [
     Workload("cross-thread", targets.level, cores=2),
     Workload("realloc", targets.ahead, rounds=3, warm_up=1),
     Workload("start-up", targets.unnoticed),
-    Workload("burst", targets.burst_returned, pause=15),
+    Workload("burst", targets.burst_returned, pause=15, wakes=True),
     Workload("burst-trim", targets.burst_returned, pause=0),
     Workload("untouched", targets.costless, pause=0),
+    Workload("sparse", targets.near_glibc, pause=0),
+    Workload("idle-threads", targets.near_glibc, pause=15),
+    Workload("idle-trim", targets.near_glibc, pause=0),
 ]
 
 
@@ -81,11 +85,10 @@ def run_once(build: Path, allocator: Allocator, workload: Workload) -> Result:
     worker.prepare(workload.cores)
     before = worker.status("RssAnon")
     worker.step()
-
-    # A process that sleeps won't grow again, so the wait can end when all is back.
-    deadline = time.monotonic() + (workload.pause or 0)
-    while (gain := worker.status("RssAnon") - before) >= 1 and time.monotonic() < deadline:
-        time.sleep(0.1)
+    time.sleep(workload.pause or 0)
+    if workload.wakes:
+        worker.step()
+    gain = worker.status("RssAnon") - before
     worker.finish()
     return Result(allocator.name, 0, 0, gain)
 
@@ -123,6 +126,8 @@ def main() -> None:
     build = Path(sys.argv[1]).resolve()
     allocators = find_allocators(build)
 
+    for allocator in allocators[2::2]:
+        print(f"{allocator.name} is {allocator.library}")
     print("Host heap: time (the others' as a multiple of gpupool's) / memory in MiB; + is tuned")
     print_row("", [allocator.name for allocator in allocators])
     for workload in WORKLOADS:

@@ -5,6 +5,7 @@
 #include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -167,6 +168,19 @@ static size_t burst(void)
     return count;
 }
 
+/* The first step is the burst, and a later one is a single call. */
+static size_t burst_then_call(void)
+{
+    static bool has_burst;
+
+    if (has_burst) {
+        free(touch(malloc(MIB)));
+        return 1;
+    }
+    has_burst = true;
+    return burst();
+}
+
 static size_t burst_and_trim(void)
 {
     size_t count = burst();
@@ -186,6 +200,62 @@ static size_t untouched(void)
     return COUNT_OF(blocks);
 }
 
+/* Stacks and tables, of which only a little is used. Half are cleared, over memory used before. */
+static size_t sparse(void)
+{
+    static char *blocks[1000];
+
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = touch(malloc(MIB));
+    for (size_t i = 0; i < COUNT_OF(blocks); i += 2) {
+        free(blocks[i]);
+        blocks[i] = touch(calloc(1, MIB));
+    }
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        touch(blocks[i] + MIB / 2);
+    return COUNT_OF(blocks);
+}
+
+static sem_t has_worked;
+
+static void *work_then_sleep(void *unused)
+{
+    static char *blocks[512];
+
+    for (int round = 0; round < 8; round++) {
+        for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+            size_t size = 1 + random_below(&random_state, (size_t)64 << i % 11);
+
+            blocks[i] = memset(touch(malloc(size)), 1, size);
+        }
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            free(touch(blocks[i]));
+    }
+    sem_post(&has_worked);
+    pause();
+    return unused;
+}
+
+/* A pool of threads, each of which has done one job. */
+static size_t idle_threads(void)
+{
+    size_t count = 256;
+    pthread_t thread;
+
+    for (size_t i = 0; i < count; i++)
+        if (pthread_create(&thread, NULL, work_then_sleep, NULL) != 0 || sem_wait(&has_worked) != 0)
+            abort();
+    return count;
+}
+
+static size_t idle_threads_and_trim(void)
+{
+    size_t count = idle_threads();
+
+    malloc_trim(0);
+    return count;
+}
+
 static const struct loop {
     const char *name;
     size_t (*step)(void); /* returns how many operations it made */
@@ -197,9 +267,12 @@ static const struct loop {
     {"cross-thread", cross_thread},
     {"realloc", growing_realloc},
     {"start-up", start_up},
-    {"burst", burst},
+    {"burst", burst_then_call},
     {"burst-trim", burst_and_trim},
     {"untouched", untouched},
+    {"sparse", sparse},
+    {"idle-threads", idle_threads},
+    {"idle-trim", idle_threads_and_trim},
 };
 
 static void print_malloc_library(void)

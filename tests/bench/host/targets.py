@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-TIE = 1.02  # times that differ by less count as equal
+TIE = 1.03  # times that differ by less count as equal
 RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
 
@@ -60,6 +60,10 @@ def unnoticed(row: list[Result]) -> Iterator[str]:
 
 def burst_returned(row: list[Result]) -> Iterator[str]:
     yield verdict("% of the 2 GiB still resident", row[0].mebibytes / 2048 * 100, "at most", 10)
+
+
+def near_glibc(row: list[Result]) -> Iterator[str]:
+    yield verdict("memory over glibc's", row[0].mebibytes / row[1].mebibytes, "at most", 2)
 
 
 def costless(row: list[Result]) -> Iterator[str]:

@@ -15,6 +15,9 @@ PEERS = {
     "mimalloc": (
         "mimalloc",
         {
+            "MIMALLOC_ALLOW_LARGE_OS_PAGES": "1",
+            "MIMALLOC_PURGE_DELAY": "-1",
+            # Version 2.0 has these names for the same two.
             "MIMALLOC_LARGE_OS_PAGES": "1",
             "MIMALLOC_ALLOW_DECOMMIT": "0",
             "MIMALLOC_RESERVE_OS_MEMORY": "4GiB",
@@ -40,7 +43,8 @@ def find_allocators(build: Path) -> list[Allocator]:
     """Return gpupool, glibc, and each peer twice: by default, and tuned, with a + in its name."""
     allocators = [Allocator("gpupool", str(build / "libgpupool.so")), Allocator("glibc", None)]
     for name, (stem, tuning) in PEERS.items():
-        if library := ctypes.util.find_library(stem):
+        fetched = next(build.glob(f"peers/*/**/lib/lib{stem}.so"), None)
+        if library := str(fetched.resolve()) if fetched else ctypes.util.find_library(stem):
             allocators += [Allocator(name, library), Allocator(f"{name}+", library, tuning)]
         else:
             print(f"{name} is not installed, and is left out")

@@ -70,14 +70,3 @@ TEST(a_signal_handler_may_fork)
         free(malloc(100 * KIB));
     signal(SIGPROF, SIG_IGN);
 }
-
-TEST(locked_idle_pages_do_not_keep_the_sweeper_alive, .library_only = true)
-{
-    char *block = calloc(320, MIB);
-
-    if (mlock2(block, 320 * MIB, MLOCK_ONFAULT) != 0)
-        skip("this process may not lock 320 MiB");
-    free(block);
-    expect_that(status_number("Threads:"), ==, 2);
-    wait_to_be_alone(30);
-}

@@ -1,6 +1,8 @@
 /* What the heap costs, when it gives memory back, and the settings that change that. */
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include "tests/preload/host/support.h"
 
@@ -12,22 +14,6 @@ static long page_faults(void)
 
     getrusage(RUSAGE_SELF, &usage);
     return usage.ru_minflt;
-}
-
-/* Allocates `total` bytes in pieces, or until there is no more, and frees them. Returns how many.
- */
-static size_t burst(size_t total, size_t piece)
-{
-    void **newest = NULL, **block;
-    size_t size = 0;
-
-    for (; size < total && (block = malloc(piece)); size += piece, newest = block)
-        *(void **)memset(block, 1, piece) = newest;
-    while ((block = newest)) {
-        newest = *block;
-        free(block);
-    }
-    return size;
 }
 
 TEST(freed_pages_are_reused_without_faults, .library_only = true)
@@ -52,6 +38,91 @@ TEST(untouched_blocks_cost_nothing)
         free(plain);
         free(zeroed);
     }
+}
+
+static void touch_sparsely(char *block, size_t size)
+{
+    expect(block);
+    for (size_t offset = 0; offset < size; offset += 512 * KIB)
+        block[offset] = 1;
+}
+
+TEST(sparse_blocks_cost_only_their_touched_pages_even_after_dense_ones, .library_only = true)
+{
+    char *blocks[200];
+
+    for (int round = 0; round < 3; round++)
+        burst(32 * MIB, 4 * MIB);
+    malloc_trim(0);
+
+    size_t before = resident_bytes();
+    for (int round = 0; round < 3; round++) {
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            touch_sparsely(blocks[i] = round ? calloc(1, MIB) : malloc(MIB), MIB);
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            touch_sparsely(blocks[i] = realloc(blocks[i], 2 * MIB), 2 * MIB);
+        expect_that(resident_bytes(), <, before + 12 * MIB);
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            free(blocks[i]);
+    }
+}
+
+static size_t huge_bytes(void)
+{
+    FILE *file = fopen("/proc/self/smaps_rollup", "r");
+    char line[128];
+    size_t kibibytes = 0;
+
+    expect(file);
+    while (fgets(line, sizeof(line), file))
+        if (strncmp(line, "AnonHugePages:", 14) == 0)
+            kibibytes = strtoul(line + 14, NULL, 10);
+    fclose(file);
+    return KIB * kibibytes;
+}
+
+static void require_huge_pages(void)
+{
+    enum {
+        COLLAPSE = 25
+    };
+    char *mapping = mmap(NULL, 4 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    expect(mapping != MAP_FAILED);
+    madvise(mapping, 4 * MIB, MADV_HUGEPAGE);
+    memset(mapping, 1, 4 * MIB);
+    if (!huge_bytes() ||
+        madvise((void *)align_up((uintptr_t)mapping, 2 * MIB), 2 * MIB, COLLAPSE) != 0)
+        skip("the kernel has no huge pages to give, or no MADV_COLLAPSE");
+    munmap(mapping, 4 * MIB);
+}
+
+TEST(dense_pages_become_huge_when_they_are_reused, .library_only = true)
+{
+    require_huge_pages();
+    burst(16 * MIB, 16 * MIB);
+    expect_that(huge_bytes(), ==, 0);
+    burst(16 * MIB, 16 * MIB);
+    expect_that(huge_bytes(), >, 0);
+}
+
+TEST(huge_pages_on_uses_them_at_the_first_touch, .library_only = true,
+     .environment = "GPUPOOL_HOST_HUGE_PAGES=on")
+{
+    require_huge_pages();
+
+    size_t before = huge_bytes();
+    touch_sparsely(malloc(16 * MIB), 16 * MIB);
+    expect_that(huge_bytes(), >, before);
+}
+
+TEST(huge_pages_off_never_uses_them, .library_only = true,
+     .environment = "GPUPOOL_HOST_HUGE_PAGES=off")
+{
+    require_huge_pages();
+    for (int round = 0; round < 3; round++)
+        burst(16 * MIB, 16 * MIB);
+    expect_that(huge_bytes(), ==, 0);
 }
 
 TEST(a_large_block_grows_without_a_second_copy)
@@ -90,29 +161,6 @@ TEST(malloc_trim_gives_everything_back_at_once, .library_only = true)
     expect_that(resident_bytes(), <, before + 6 * MIB);
 }
 
-TEST(a_burst_goes_back_while_the_program_sleeps, .library_only = true)
-{
-    size_t before = resident_bytes();
-
-    burst(BURST, 4000);
-    wait_to_be_alone(60);
-    expect_that(resident_bytes(), <, before + BURST / 10);
-}
-
-static void do_nothing(void)
-{
-}
-
-TEST(there_is_a_thread_only_while_much_is_idle_and_not_after_a_fork, .library_only = true)
-{
-    free(malloc(200 * MIB));
-    expect_that(status_number("Threads:"), ==, 1);
-    free(malloc(BURST));
-    expect_that(status_number("Threads:"), ==, 2);
-    in_child(do_nothing);
-    wait_to_be_alone(1);
-}
-
 TEST(keep_bounds_the_idle_pages, .library_only = true, .environment = "GPUPOOL_HOST_KEEP=32M")
 {
     size_t before = resident_bytes();
@@ -120,12 +168,6 @@ TEST(keep_bounds_the_idle_pages, .library_only = true, .environment = "GPUPOOL_H
     burst(128 * MIB, 4 * MIB);
     expect_that(resident_bytes(), >, before + 24 * MIB);
     expect_that(resident_bytes(), <, before + 40 * MIB);
-}
-
-TEST(keep_all_starts_no_thread, .library_only = true, .environment = "GPUPOOL_HOST_KEEP=all")
-{
-    free(malloc(BURST));
-    expect_that(status_number("Threads:"), ==, 1);
 }
 
 TEST(past_the_limit_malloc_fails_and_the_program_goes_on, .library_only = true,
@@ -168,11 +210,34 @@ TEST(ulimit_v_can_be_used_up_in_any_size)
     expect_that(burst(BURST, 100 * MIB), ==, 200 * MIB);
 }
 
+static void expect_room_for(size_t size)
+{
+    void *mapping = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    expect(mapping != MAP_FAILED && munmap(mapping, size) == 0);
+}
+
+TEST(addresses_freed_between_live_blocks_make_room_under_a_later_limit, .library_only = true)
+{
+    void *blocks[200];
+
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        expect((blocks[i] = malloc(MIB + 100)));
+    for (size_t i = 0; i < COUNT_OF(blocks); i += 2)
+        free(blocks[i]);
+    limit_addresses();
+    expect_room_for(120 * MIB);
+    for (size_t i = 1; i < COUNT_OF(blocks) - 1; i += 2)
+        free(blocks[i]);
+    expect_room_for(210 * MIB);
+}
+
 TEST(calloc_is_zero_over_locked_pages)
 {
     char *block = filled(8 * MIB, 'x');
 
-    if (mlock(block + MIB, 32 * KIB) != 0)
+    /* The library doesn't see this call, and so keeps the pages. */
+    if (syscall(SYS_mlock, block + MIB, 32 * KIB) != 0)
         skip("this process may not lock memory");
     free(block);
     malloc_trim(0);

@@ -47,6 +47,20 @@ char *filled(size_t size, int byte)
     return memset(block, byte, size);
 }
 
+size_t burst(size_t total, size_t piece)
+{
+    void **newest = NULL, **block;
+    size_t size = 0;
+
+    for (; size < total && (block = malloc(piece)); size += piece, newest = block)
+        *(void **)memset(block, 1, piece) = newest;
+    while ((block = newest)) {
+        newest = *block;
+        free(block);
+    }
+    return size;
+}
+
 pthread_t start_thread(void *(*run)(void *), void *argument)
 {
     pthread_t thread;

@@ -25,6 +25,9 @@ void *opaque(void *pointer);
 /* A block with every byte set to `byte`. */
 char *filled(size_t size, int byte);
 
+/* Fills `total` bytes in pieces, or until there is no more, and frees them. Returns how many. */
+size_t burst(size_t total, size_t piece);
+
 pthread_t start_thread(void *(*run)(void *), void *argument);
 
 /* Fails unless this is the only thread within so many seconds. */

@@ -1,0 +1,108 @@
+#include "pool/host/huge.h"
+
+#include "pool/host/atlas.h"
+#include "pool/host/kernel.h"
+
+/* The atlas counts the reuses of each 2 MiB, or has this once it is a huge page. */
+#define COLLAPSED UINT8_MAX
+
+/* A look costs a system call, so after the first few only one reuse in this many gets one. */
+#define FIRST_LOOKS 4
+#define REUSES_PER_LOOK 128
+
+static enum huge_pages mode;
+
+void huge_configure(enum huge_pages setting)
+{
+    store_relaxed(&mode, setting);
+}
+
+void huge_advise(uintptr_t address, size_t size)
+{
+    kernel_use_huge_pages(address, size, load_relaxed(&mode) == HUGE_PAGES_ON);
+}
+
+static uint8_t *reuses_of(uintptr_t page)
+{
+    return &atlas_leaf(page)->reuses[page % ATLAS_LEAF_BYTES / ARCH_HUGE_PAGE];
+}
+
+static bool is_due_a_look(uintptr_t page)
+{
+    unsigned reuses = load_relaxed(reuses_of(page));
+    bool has_come_round = reuses == FIRST_LOOKS + REUSES_PER_LOOK;
+
+    if (likely(reuses == COLLAPSED))
+        return false;
+    store_relaxed(reuses_of(page), has_come_round ? FIRST_LOOKS : reuses + 1);
+    return reuses < FIRST_LOOKS || has_come_round;
+}
+
+static bool is_all_claimed(uintptr_t page)
+{
+    for (size_t offset = 0; offset < ARCH_HUGE_PAGE; offset += TILE)
+        if (!atlas_is_claimed(page + offset))
+            return false;
+    return true;
+}
+
+/* The caller may read `size` bytes at `address`, in the page. A collapse would undo the program's
+ * own choice of page size for a neighbour. */
+SLOW_PATH static void collapse_if_dense(uintptr_t page, uintptr_t address, size_t size)
+{
+    if (kernel_is_dense(page, ARCH_HUGE_PAGE) && is_all_claimed(page) &&
+        !atlas_is_altered(page, ARCH_HUGE_PAGE, ALTERED_SIZE) && kernel_is_written(address, size) &&
+        kernel_collapse(page))
+        store_relaxed(reuses_of(page), COLLAPSED);
+}
+
+void huge_after_reuse(uintptr_t address, size_t size)
+{
+    if (load_relaxed(&mode) != HUGE_PAGES_AUTO)
+        return;
+    for (uintptr_t end = address + size; address < end; address += size) {
+        uintptr_t page = align_down(address, ARCH_HUGE_PAGE);
+
+        size = size_min(page + ARCH_HUGE_PAGE, end) - address;
+        if (unlikely(is_due_a_look(page)))
+            collapse_if_dense(page, address, size);
+    }
+}
+
+/* Halfway through a huge page, the slabs of the one before have had time to fill. */
+void huge_after_new_slab(uintptr_t address, size_t size)
+{
+    uintptr_t middle = align_down(address, ARCH_HUGE_PAGE) + ARCH_HUGE_PAGE / 2;
+    uintptr_t previous = align_down(address, ARCH_HUGE_PAGE) - ARCH_HUGE_PAGE;
+
+    if (load_relaxed(&mode) == HUGE_PAGES_AUTO && middle - address < size &&
+        atlas_is_claimed(previous) && load_relaxed(reuses_of(previous)) != COLLAPSED)
+        collapse_if_dense(previous, previous, 0);
+}
+
+/* The last huge page of a block may be mostly rounding, so it isn't judged. */
+static bool is_filled(uintptr_t address, size_t size)
+{
+    for (size_t offset = 0; offset + ARCH_HUGE_PAGE < size; offset += ARCH_HUGE_PAGE)
+        if (!kernel_is_dense(address + offset, ARCH_HUGE_PAGE))
+            return false;
+    return size > ARCH_HUGE_PAGE;
+}
+
+/* A full buffer that at most doubles will most likely be filled again. If not, it costs at most
+ * twice what it did. The whole has one setting, since mremap moves only one mapping at a time. */
+void huge_after_lengthening(uintptr_t address, size_t old_size, size_t size)
+{
+    if (load_relaxed(&mode) == HUGE_PAGES_AUTO && size <= 2 * old_size &&
+        is_filled(address, old_size))
+        kernel_use_huge_pages(address, size, true);
+    else
+        huge_advise(address, size);
+}
+
+void huge_forget(uintptr_t address, size_t size)
+{
+    for (uintptr_t page = align_down(address, ARCH_HUGE_PAGE); page < address + size;
+         page += ARCH_HUGE_PAGE)
+        store_relaxed(reuses_of(page), 0);
+}

@@ -24,6 +24,9 @@ enum {
     ARCH_DWARF_RETURN = 16
 };
 
+/* The symbol version under which every glibc for this processor exports dlsym. */
+#define ARCH_DLSYM_VERSION "GLIBC_2.2.5"
+
 /* Defines the exported function `name`, of up to three arguments, as a jump to the function that
  * `choose` returns for those three and the caller's return address. The target sees that same
  * address. */

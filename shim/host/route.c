@@ -85,7 +85,8 @@ SLOW_PATH static void settle(void)
     store_release(&host_route.is_settled, true);
 }
 
-/* A sanitizer's runtime may still be starting, so only our constructor settles the route then. */
+/* A sanitizer's runtime may still be starting, so only our constructor settles the route then.
+ * Until there is an environment, glibc 2.28 can't even tell the time. */
 bool route_may_need_detour(const void *caller)
 {
     enum next_kind kind = allocators()->next_kind;
@@ -95,7 +96,7 @@ bool route_may_need_detour(const void *caller)
     if (!load_acquire(&host_route.is_settled))
         settle();
     if (!load_acquire(&host_route.is_settled))
-        return kind != NEXT_PLAIN;
+        return !environ || kind != NEXT_PLAIN;
     return neighbours_is_wrapper(caller);
 }
 

@@ -1,6 +1,6 @@
 /* Where a thread's calls go. The loader and other libraries allocate before any constructor of ours
- * runs, so the first call that finds an environment settles this. Until then the heap serves, with
- * its defaults; that is safe whatever is decided, since a block's address tells whose it is. */
+ * runs, so the first call that finds an environment settles this. Until then the next allocator
+ * serves; that is safe whatever is decided, since a block's address tells whose it is. */
 #ifndef SHIM_HOST_ROUTE_H
 #define SHIM_HOST_ROUTE_H
 

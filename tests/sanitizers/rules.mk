@@ -35,11 +35,12 @@ $(call objects,api,base pool trace process api): $(BUILD)/api/%: $(BUILD)/releas
 $(call objects,debug,base pool trace): $(BUILD)/debug/%: $(BUILD)/release/%
 	$(copy_object)
 
-# A sanitizer owns malloc, and calls dlsym and pthread_atfork before instrumented code can run. So
-# the library keeps those hooks to itself.
-HOOKS := *alloc *memalign *free *free*_sized reallocarray malloc_usable_size dl*sym dl*open __register_atfork
-$(addprefix $(BUILD)/release/shim/,host/malloc.o host/redirect.o host/fork.o dispatchers.o): \
-    $(BUILD)/release/%.o: %.c
+# A sanitizer owns malloc, and calls dlsym, setrlimit and others before instrumented code can run.
+# So the library keeps those hooks to itself.
+HOOKS := *alloc *memalign *free *free*_sized reallocarray malloc_usable_size dl*sym dl*open \
+    __register_atfork madvise *mprotect mlock* *rlimit*
+$(addprefix $(BUILD)/release/shim/,host/malloc.o host/redirect.o host/fork.o host/page_calls.o \
+    dispatchers.o): $(BUILD)/release/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(RELEASE) -c -o $@ $<
 	objcopy --wildcard $(patsubst %,--localize-symbol='%',$(HOOKS) !habitat_*) $@

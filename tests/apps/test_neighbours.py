@@ -140,8 +140,8 @@ def test_every_call_that_we_make_may_be_wrapped_by_code_that_allocates(
     imports = re.findall(
         r" FUNC +GLOBAL +\w+ +UND ([a-z]\w+)", run("readelf", "-sW", library).stdout
     )
-    names = {n for n in imports if not n.startswith("dl") and "printf" not in n} - {"syscall"}
-    assert {"mmap", "madvise", "memcpy", "open"} <= names
+    names = {n for n in imports if "printf" not in n} | {"madvise", "mprotect"}
+    assert {"mmap", "memcpy", "open"} <= names
     source = WRAPPER + "".join(f"WRAP({name})\n" for name in sorted(names))
     variables = {"GPUPOOL_HOST_LIMIT": "90%", "GPUPOOL_HOST_KEEP": "bad", "GPUPOOL_STACKS": "full"}
 

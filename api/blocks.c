@@ -115,7 +115,7 @@ gpupool_status block_record_use(gpupool_pool *pool, void *block, CUstream stream
 
 static gpupool_status record_legacy_use(struct errand *errand, const void *block, CUdevice device)
 {
-    struct cuda_context context;
+    struct context_identity context;
 
     PASS(cuda_context_for(device, &context));
     return CUDA_IN(context.handle,
@@ -199,8 +199,6 @@ static gpupool_status drop(struct errand *errand, const void *block, const void 
     struct resource *resource = errand->resource;
     struct lease *lease, taken;
 
-    if (!block)
-        return GPUPOOL_OK;
     PASS(lock_as(scope, resource, block, &lease));
     if (lease->references > references) {
         handle_unlock(resource->handle);
@@ -222,14 +220,26 @@ static gpupool_status drop(struct errand *errand, const void *block, const void 
     return status;
 }
 
+/* For a call with nothing to do, which must not start the driver or a context. */
+static gpupool_status check_pool(gpupool_pool *pool)
+{
+    struct errand errand;
+
+    PASS(errand_open(&errand, pool, NULL));
+    errand_close(&errand);
+    return GPUPOOL_OK;
+}
+
 gpupool_status block_free(gpupool_pool *pool, void *block, CUstream stream, const void *caller)
 {
-    return ON_ERRAND(pool, stream, caller, drop(errand, block, NULL, 1));
+    return backing_free(NULL, pool, block, 1, stream, caller);
 }
 
 gpupool_status backing_free(const void *scope, gpupool_pool *pool, void *backing, size_t references,
                             CUstream stream, const void *caller)
 {
+    if (!backing)
+        return check_pool(pool);
     return ON_ERRAND(pool, stream, caller, drop(errand, backing, scope, references));
 }
 

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#include "api/habitat.h"
+#include "api/places.h"
 #include "base/lock.h"
 #include "pool/device/devices.h"
 
@@ -16,7 +16,7 @@ static bool is_started;
 
 static struct primary {
     struct lock lock;
-    struct cuda_context context;
+    struct context_identity context;
     CUstream side_streams[SIDE_STREAMS]; /* each NULL until it is needed */
 } primaries[MOST_DEVICES];
 
@@ -87,52 +87,34 @@ gpupool_status cuda_start(CUdevice device)
     return GPUPOOL_OK;
 }
 
-/* The driver may count from 0, which here means that the context has ended. */
-static gpupool_status ask_id(CUcontext context, unsigned long long *id)
+gpupool_status cuda_is_alive(const struct context_identity *context, bool *is_alive)
 {
-    CUresult result = context ? cuda.cuCtxGetId(context, id) : CUDA_ERROR_INVALID_CONTEXT;
-
-    *id = result == CUDA_SUCCESS ? *id + 1 : 0;
-    return context_is_gone(result) ? GPUPOOL_OK : cuda_status(result, "cuCtxGetId");
+    return cuda_status(devices_context_is_alive(context->id, is_alive), "asking after a context");
 }
 
-gpupool_status cuda_is_alive(const struct cuda_context *context, bool *is_alive)
+gpupool_status cuda_current(struct context_identity *context)
 {
-    unsigned long long id = 0;
-
-    PASS(ask_id(context->handle, &id));
-    *is_alive = id && id == context->id;
-    return GPUPOOL_OK;
-}
-
-/* A primary context stays current when it is reset. */
-gpupool_status cuda_current(struct cuda_context *context)
-{
-    *context = (struct cuda_context){0};
-    PASS(CUDA(cuCtxGetCurrent, &context->handle));
-    PASS(ask_id(context->handle, &context->id));
-    if (context->id)
-        return CUDA(cuCtxGetDevice, &context->device);
-    context->handle = NULL;
-    return GPUPOOL_OK;
+    *context = (struct context_identity){0};
+    return cuda_status(UNHOOKED(devices_identify_current(context)), "finding the current context");
 }
 
 static gpupool_status revive(struct primary *primary, CUdevice device)
 {
-    struct cuda_context context = {.device = device};
+    struct context_identity context;
+    CUcontext handle;
     bool is_alive;
 
     PASS(cuda_is_alive(&primary->context, &is_alive));
     if (is_alive)
         return GPUPOOL_OK;
-    PASS(CUDA(cuDevicePrimaryCtxRetain, &context.handle, device));
-    PASS(ask_id(context.handle, &context.id));
+    PASS(CUDA(cuDevicePrimaryCtxRetain, &handle, device));
+    PASS(CUDA_IN(handle, cuda_current(&context)));
     primary->context = context;
     memset(primary->side_streams, 0, sizeof(primary->side_streams));
     return GPUPOOL_OK;
 }
 
-gpupool_status cuda_primary(CUdevice device, struct cuda_context *context)
+gpupool_status cuda_primary(CUdevice device, struct context_identity *context)
 {
     PASS(cuda_start(device));
 
@@ -144,7 +126,7 @@ gpupool_status cuda_primary(CUdevice device, struct cuda_context *context)
     return status;
 }
 
-gpupool_status cuda_context_for(gpupool_place place, struct cuda_context *context)
+gpupool_status cuda_context_for(gpupool_place place, struct context_identity *context)
 {
     PASS(cuda_current(context));
     if (likely(context->handle && (place < 0 || place == context->device)))
@@ -186,20 +168,20 @@ void cuda_pop(bool was_pushed)
         CUDA_INSIST(cuCtxPopCurrent_v2, &popped);
 }
 
-gpupool_status cuda_context_of(CUstream stream, struct cuda_context *context)
+gpupool_status cuda_context_of(CUstream stream, struct context_identity *context)
 {
-    PASS(CUDA(cuStreamGetCtx, stream, &context->handle));
-    return ask_id(context->handle, &context->id);
+    return cuda_status(UNHOOKED(devices_identify_stream(stream, context)),
+                       "finding the stream's context");
 }
 
-bool cuda_has_ended(const struct cuda_context *context)
+bool cuda_has_ended(const struct context_identity *context)
 {
     bool is_alive;
 
     return context->handle && cuda_is_alive(context, &is_alive) == GPUPOOL_OK && !is_alive;
 }
 
-gpupool_status cuda_record(CUevent *event, CUstream stream, const struct cuda_context *context)
+gpupool_status cuda_record(CUevent *event, CUstream stream, const struct context_identity *context)
 {
     if (!*event)
         PASS(CUDA_IN(context->handle, CUDA(cuEventCreate, event, CU_EVENT_DISABLE_TIMING)));

@@ -4,11 +4,10 @@
 #define API_CUDA_H
 
 #include "api/status.h"
-#include "pool/device/driver.h"
+#include "pool/device/devices.h"
 
 #define CUDA_FUNCTIONS(X)           \
     X(cuCtxGetCurrent)              \
-    X(cuCtxGetDevice)               \
     X(cuCtxGetId)                   \
     X(cuCtxPopCurrent_v2)           \
     X(cuCtxPushCurrent_v2)          \
@@ -36,7 +35,6 @@
     X(cuMemsetD8Async)              \
     X(cuStreamCreate)               \
     X(cuStreamDestroy_v2)           \
-    X(cuStreamGetCtx)               \
     X(cuStreamGetId)                \
     X(cuStreamIsCapturing)          \
     X(cuStreamSynchronize)          \
@@ -68,23 +66,16 @@ FAST_PATH gpupool_status cuda_status(CUresult result, const char *what)
 #define CUDA_INSIST(function, ...) \
     ((void)(cuda.function(__VA_ARGS__) == CUDA_SUCCESS || cuda.function(__VA_ARGS__)))
 
-/* One lifetime of a context. */
-struct cuda_context {
-    CUcontext handle; /* NULL for none */
-    unsigned long long id;
-    CUdevice device;
-};
-
 /* The thread's context, which may be none. */
-gpupool_status cuda_current(struct cuda_context *context);
+gpupool_status cuda_current(struct context_identity *context);
 
 /* Retains it, for good, if need be. */
-gpupool_status cuda_primary(CUdevice device, struct cuda_context *context);
+gpupool_status cuda_primary(CUdevice device, struct context_identity *context);
 
 /* The current context if it can serve a place other than the host, or else a primary one. */
-gpupool_status cuda_context_for(gpupool_place place, struct cuda_context *context);
+gpupool_status cuda_context_for(gpupool_place place, struct context_identity *context);
 
-gpupool_status cuda_is_alive(const struct cuda_context *context, bool *is_alive);
+gpupool_status cuda_is_alive(const struct context_identity *context, bool *is_alive);
 
 /* Makes a context current, unless it is already. */
 gpupool_status cuda_push(CUcontext context, bool *was_pushed);
@@ -102,14 +93,14 @@ void cuda_pop(bool was_pushed);
         context_status;                                                  \
     })
 
-/* The context of `stream`, but for its device. That stream's events end with it. */
-gpupool_status cuda_context_of(CUstream stream, struct cuda_context *context);
+/* The context of `stream`, which must not be capturing. That stream's events end with it. */
+gpupool_status cuda_context_of(CUstream stream, struct context_identity *context);
 
 /* False for none, or if the driver can't say. */
-bool cuda_has_ended(const struct cuda_context *context);
+bool cuda_has_ended(const struct context_identity *context);
 
 /* Records `*event` on `stream`, after creating it in the stream's `context` if it is NULL. */
-gpupool_status cuda_record(CUevent *event, CUstream stream, const struct cuda_context *context);
+gpupool_status cuda_record(CUevent *event, CUstream stream, const struct context_identity *context);
 
 /* A stream of the API's own, on which nothing is queued but waits and frees. There are a few, and
  * `key` picks one. */

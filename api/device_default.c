@@ -9,13 +9,15 @@
 static gpupool_status check_stream(const struct errand *errand)
 {
     CUdevice device = errand->resource->place;
-    CUcontext context;
+    struct context_identity context;
 
-    PASS(CUDA(cuStreamGetCtx, errand->stream, &context));
-    if (context != errand->context.handle)
-        PASS(CUDA_IN(context, CUDA(cuCtxGetDevice, &device)));
-    REQUIRE(device == errand->resource->place, "the stream is on device %d, and the pool on %d",
-            device, errand->resource->place);
+    /* A default stream is that of the errand's context, and a capturing one is asked nothing. */
+    if (errand->is_capturing || errand->stream == CU_STREAM_LEGACY ||
+        errand->stream == CU_STREAM_PER_THREAD)
+        return GPUPOOL_OK;
+    PASS(cuda_context_of(errand->stream, &context));
+    REQUIRE(context.device == device, "the stream is on device %d, and the pool on %d",
+            context.device, device);
     return GPUPOOL_OK;
 }
 

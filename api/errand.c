@@ -28,7 +28,7 @@ void errand_close(const struct errand *errand)
 static gpupool_status find_home(struct errand *errand)
 {
     struct resource *resource = errand->resource;
-    struct cuda_context home;
+    struct context_identity home;
     bool is_alive;
 
     PASS(cuda_is_alive(&errand->home, &is_alive));

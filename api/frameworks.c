@@ -67,21 +67,33 @@ static bool is_capturing(CUstream stream)
            status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-/* A graph's block must be freed in the graph, so there the free itself waits for the other stream.
- */
-static gpupool_status join_in_graph(CUstream stream, CUstream other)
+static gpupool_status follow_from(CUdevice device, CUstream stream, CUstream other)
 {
-    struct cuda_context context;
+    struct context_identity context;
     CUevent event = NULL;
 
-    if (!is_capturing(other))
-        return GPUPOOL_OK;
-    PASS(cuda_context_of(other, &context));
+    PASS(cuda_context_for(device, &context));
 
     gpupool_status status =
         cuda_record(&event, other, &context) ?: CUDA(cuStreamWaitEvent, stream, event, 0);
     if (event)
         CUDA_INSIST(cuEventDestroy_v2, event);
+    return status;
+}
+
+/* A graph's block must be freed in the graph, so there the free itself waits for the other stream.
+ * That can't be asked for its context while it captures, so each device in use is tried. */
+static gpupool_status join_in_graph(const struct tensor *tensor, CUstream other)
+{
+    uint64_t devices = load_relaxed(&tensors.devices);
+
+    if (!is_capturing(other))
+        return GPUPOOL_OK;
+
+    gpupool_status status = follow_from(tensor->device, tensor->stream, other);
+    for (int device = 0; device < MOST_DEVICES && status != GPUPOOL_OK; device++)
+        if (devices >> device & 1 && device != tensor->device)
+            status = follow_from(device, tensor->stream, other);
     return status;
 }
 
@@ -96,7 +108,7 @@ static gpupool_status free_tensor(const struct tensor *tensor)
         tensor->users && is_capturing(tensor->stream) && block_is_in_graph(pool, tensor->block);
     for (const struct user *user = tensor->users; user; user = user->next) {
         if (is_in_graph)
-            PASS(join_in_graph(tensor->stream, user->stream));
+            PASS(join_in_graph(tensor, user->stream));
         else if (user->stream == CU_STREAM_LEGACY)
             PASS(record_default_use(pool, tensor));
         else if (user->stream != tensor->stream)

@@ -10,7 +10,7 @@ struct queue {
     struct timeline timeline;
     unsigned waiters; /* who have let go of the lock */
     unsigned long long stream_id;
-    struct cuda_context context; /* the stream's, and its events' */
+    struct context_identity context; /* the stream's, and its events' */
     struct link spare_fences;
 };
 
@@ -25,7 +25,7 @@ gpupool_status queues_find(struct queues *queues, const struct errand *errand,
     struct queue *queue = map_get(&queues->by_stream, errand->stream_id);
 
     if (unlikely(!queue)) {
-        struct cuda_context context = {0};
+        struct context_identity context = {0};
 
         PASS(cuda_context_of(errand->stream, &context));
         if (queues->by_stream.count >= size_max(queues->crowd, SMALLEST_CROWD)) {

@@ -21,7 +21,7 @@ struct lease {
     CUstream stream;
     size_t references;
     struct use *uses;
-    struct cuda_context home; /* that it ends with, if its resource has none; or none */
+    struct context_identity home; /* that it ends with, if its resource has none; or none */
     const void
         *scope; /* that it is the backing of, and that holds all of its references; or NULL */
     bool is_in_graph;
@@ -37,7 +37,8 @@ struct resource {
     size_t errands; /* under way; each ends without the lock */
 
     bool is_closing;
-    struct cuda_context home; /* that its memory ends with; none for the host or a default device */
+    struct context_identity
+        home; /* that its memory ends with; none for the host or a default device */
     struct map leases;
     struct depot lease_records;
     size_t live, peak_live;
@@ -53,7 +54,7 @@ struct errand {
     unsigned long long stream_id;
     bool is_capturing; /* then the stream has no id */
 
-    struct cuda_context context, home;
+    struct context_identity context, home;
     bool was_pushed;
     CUstreamCaptureMode capture_mode;
 };

@@ -8,7 +8,7 @@
 #define MOST_STREAMS 65536
 
 struct stream_pool {
-    struct cuda_context home;
+    struct context_identity home;
     size_t count, turn;
     CUstream streams[];
 };

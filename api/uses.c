@@ -7,7 +7,7 @@
 struct use {
     struct use *next;
     unsigned long long stream_id;
-    struct cuda_context context; /* the stream's */
+    struct context_identity context; /* the stream's */
     CUevent event;
 };
 

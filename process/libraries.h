@@ -6,12 +6,12 @@
 
 #define LIBRARY_BINDINGS 18
 
-/* Lasts for ever. */
+/* Lasts for ever, and serves again if the same file is loaded again. */
 struct library {
     uintptr_t start, size; /* of its code */
     const char *path;
-    const char *name; /* of its file */
-    enum origin_role role;
+    const char *name;                   /* of its file */
+    enum origin_role role, pinned_role; /* for device memory, and for pinned memory */
     bool is_in_front; /* it was loaded before this library, and is not the program itself */
     uint8_t standing; /* for an interposer: what it has learnt of this caller; 0 at first */
     void *bindings[LIBRARY_BINDINGS]; /* for an interposer: what its calls would have reached */
@@ -41,7 +41,7 @@ FAST_PATH struct library *library_of(const void *caller)
     struct library *library = last_library;
 
     return likely(last_generation == load_relaxed(&libraries_generation) &&
-                  (uintptr_t)caller - library->start < library->size)
+                  (uintptr_t)caller - load_relaxed(&library->start) < library->size)
                ? library
                : library_search(caller);
 }

@@ -11,10 +11,11 @@ FAST_PATH struct origin origin_in(const struct library *library, const void *cal
 {
     bool is_bypassed = kind == MEMORY_SYNC && unlikely(load_relaxed(&loaded_transport));
     bool is_synchronous = kind == MEMORY_SYNC || (kind >= MEMORY_PITCHED && kind <= MEMORY_VIRTUAL);
+    enum origin_role role = kind == MEMORY_PINNED ? library->pinned_role : library->role;
 
     return (struct origin){library->name,
                            is_synchronous ? trace_synchronous_site(caller) : trace_site(caller),
-                           is_bypassed ? ORIGIN_BYPASSED : library->role};
+                           is_bypassed ? ORIGIN_BYPASSED : role};
 }
 
 FAST_PATH struct origin origin_of(const void *caller, enum memory_kind kind)

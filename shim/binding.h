@@ -26,10 +26,13 @@ void *binding_find(enum binding id, const void *caller);
 FAST_PATH void *binding_next(enum binding id, const void *caller)
 {
     void **known = &library_of(caller)->bindings[id];
+    void *next = load_relaxed(known);
 
-    if (unlikely(!load_relaxed(known)))
-        store_relaxed(known, binding_find(id, caller));
-    return load_relaxed(known);
+    if (unlikely(!next)) {
+        next = binding_find(id, caller);
+        store_relaxed(known, next);
+    }
+    return next;
 }
 
 /* In the export `name`: its next definition, with its type. */

@@ -9,17 +9,50 @@
 #define PINNED_FLAGS \
     (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED)
 
-static CUresult measure_available(struct job *job)
+/* The driver's figure serves until the pools have taken this share of it (one part in so many). */
+#define MEASURED_SHARE 4
+
+/* For a step that finds the records which `request` needs. */
+#define LOOK_UP(lookup)                         \
+    do {                                        \
+        if (unlikely((lookup) != CUDA_SUCCESS)) \
+            return forward_unrecorded(request); \
+    } while (0)
+
+static bool needs_measuring(const struct job *job)
 {
+    const struct device *device = job->device;
+
+    return job->is_frugal || device->sizing->fraction > 0 ||
+           size_excess(device->charged, device->measured.charged) + job->size >
+               device->measured.free / MEASURED_SHARE;
+}
+
+static void measure(struct job *job)
+{
+    struct device *device = job->device;
     size_t free = 0, total;
 
-    if (device_is_pinned(job->device))
-        return CUDA_SUCCESS;
-    TRY(UNLOCKED(job->device,
-                 IN_CONTEXT(job->context->facts.handle, DRIVER(cuMemGetInfo_v2)(&free, &total))));
-    job->supply->available = sizing_available(free, device_headroom(job->device));
+    if (UNLOCKED(device, IN_CONTEXT(job->context->facts.handle,
+                                    ASK(DRIVER(cuMemGetInfo_v2)(&free, &total)))) != CUDA_SUCCESS)
+        free = size_excess(device->total, device->charged);
+    device->measured.free = free;
+    device->measured.charged = device->charged;
+}
+
+/* cuMemGetInfo can take milliseconds, so most growths go by its last answer. */
+static void estimate_available(struct job *job)
+{
+    struct device *device = job->device;
+
+    if (device_is_pinned(device))
+        return;
+    if (needs_measuring(job))
+        measure(job);
+
+    size_t free = size_excess(device->measured.free + device->measured.charged, device->charged);
+    job->supply->available = sizing_available(free, device_headroom(device));
     policy_start(&job->supply->policy, job->supply->available);
-    return CUDA_SUCCESS;
 }
 
 static struct chunk_plan plan_for(const struct job *job)
@@ -78,7 +111,7 @@ static CUresult grow(struct job *job)
     struct supply *supply = job->supply;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
 
-    TRY(measure_available(job));
+    estimate_available(job);
     if (job->request->size >= supply->policy.largest_pooled)
         return forward_attempt(job);
 
@@ -199,8 +232,8 @@ FAST_PATH CUresult allocate_now(struct request *request)
     CUcontext handle;
     struct context *context;
 
-    TRY(context_current(&handle));
-    TRY(context_lock(handle, &context));
+    LOOK_UP(context_current(&handle));
+    LOOK_UP(context_lock(handle, &context));
 
     bool is_pooled =
         request->kind == MEMORY_SYNC && may_pool(request, context, SERVE_DEVICE) &&
@@ -233,8 +266,8 @@ FAST_PATH CUresult allocate_in_stream(struct request *request)
 
     if (capture_takes_in(request->stream))
         return forward_into_graph(request);
-    TRY(stream_name_of(request->stream, &name));
-    TRY(stream_lock(&name, &stream));
+    LOOK_UP(stream_name_of(request->stream, &name));
+    LOOK_UP(stream_lock(&name, &stream));
     mempool_learn(stream->context->device);
     return allocate_on_locked(request, stream, stream->context->device->mempool.is_current);
 }
@@ -253,8 +286,8 @@ CUresult devices_allocate_from(struct request *request, CUmemoryPool pool)
 
     if (capture_takes_in(request->stream))
         return forward_into_graph(request);
-    TRY(stream_name_of(request->stream, &name));
-    TRY(host ? stream_lock_in(host, &name, &stream) : stream_lock(&name, &stream));
+    LOOK_UP(stream_name_of(request->stream, &name));
+    LOOK_UP(host ? stream_lock_in(host, &name, &stream) : stream_lock(&name, &stream));
     mempool_learn(stream->context->device);
     return allocate_on_locked(request, stream,
                               pool && pool == stream->context->device->mempool.handle);
@@ -266,9 +299,9 @@ CUresult devices_allocate_pinned(struct request *request, unsigned flags)
     struct context *context;
     CUcontext handle;
 
-    TRY(context_current(&handle));
-    TRY(device_get(PINNED_DEVICE, &host));
-    TRY(context_lock_in(host, handle, &context));
+    LOOK_UP(context_current(&handle));
+    LOOK_UP(device_get(PINNED_DEVICE, &host));
+    LOOK_UP(context_lock_in(host, handle, &context));
 
     bool is_pooled = may_pool(request, context, SERVE_PINNED) && !capture_is_underway() &&
                      request->origin.role != ORIGIN_CACHE && flags <= PINNED_FLAGS;

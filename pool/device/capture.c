@@ -29,12 +29,14 @@ void capture_forget_all(void)
     records = (struct depot){.record_size = sizeof(struct member)};
 }
 
-/* Waiting for a primary context waits for its green ones too. */
+/* Waiting for a primary context waits for its green ones too. A capture whose context the driver
+ * wouldn't tell has no handle, and may be anywhere. */
 static bool overlap(const struct context_facts *a, const void *other)
 {
     const struct context_facts *b = other;
 
-    return a->handle == b->handle || (a->ordinal == b->ordinal && (a->green || b->green));
+    return !a->handle || !b->handle || a->handle == b->handle ||
+           (a->ordinal == b->ordinal && (a->green || b->green));
 }
 
 bool capture_search(const struct context_facts *context)
@@ -99,19 +101,27 @@ static bool is_already_member(CUcontext context)
     return false;
 }
 
+/* A question about a capturing stream can break the capture, so its record is made beforehand. */
+static void learn(CUstream handle, struct member *member)
+{
+    struct stream *stream;
+
+    if (stream_name_of(handle, &member->stream) == CUDA_SUCCESS &&
+        stream_lock(&member->stream, &stream) == CUDA_SUCCESS) {
+        member->context = stream->context->facts;
+        lock_release(&stream->context->device->lock);
+    }
+}
+
 /* Announces that `stream` may be about to capture, and waits for the visitors who may not have
  * heard: they could be synchronising its context. */
 static CUresult arrive(CUstream stream, struct member **member)
 {
     struct member newcomer = {.state = MEMBER_ARRIVING};
-    CUcontext context;
 
-    TRY(stream_name_of(stream, &newcomer.stream));
-    TRY(stream_ask_context(&newcomer.stream, &context));
-    TRY(context_ask(context, &newcomer.context));
-
+    learn(stream, &newcomer);
     lock_acquire(&lock);
-    bool is_known = is_already_member(context);
+    bool is_known = is_already_member(newcomer.context.handle);
     *member = depot_get(&records);
     if (*member) {
         newcomer.next = members;
@@ -123,8 +133,8 @@ static CUresult arrive(CUstream stream, struct member **member)
         return CUDA_ERROR_OUT_OF_MEMORY;
 
     for_each_device (device) {
-        if (!is_known &&
-            (device->ordinal == newcomer.context.ordinal || load_relaxed(&device->guests))) {
+        if (!is_known && (!newcomer.context.handle || device->ordinal == newcomer.context.ordinal ||
+                          load_relaxed(&device->guests))) {
             gate_close(&device->gate);
             gate_open(&device->gate);
             lock_acquire(&device->lock);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "pool/device/capture.h"
+#include "pool/device/identity.h"
 #include "pool/device/ledger.h"
 #include "pool/device/stream.h"
 #include "pool/device/supply.h"
@@ -17,9 +18,9 @@ CUresult context_push(CUcontext handle, bool *was_pushed)
 {
     CUcontext current;
 
-    TRY(DRIVER(cuCtxGetCurrent)(&current));
+    TRY(ASK(DRIVER(cuCtxGetCurrent)(&current)));
     *was_pushed = current != handle;
-    return *was_pushed ? DRIVER(cuCtxPushCurrent_v2)(handle) : CUDA_SUCCESS;
+    return *was_pushed ? ASK(DRIVER(cuCtxPushCurrent_v2)(handle)) : CUDA_SUCCESS;
 }
 
 void context_pop(bool was_pushed)
@@ -30,18 +31,27 @@ void context_pop(bool was_pushed)
         (void)INSIST(DRIVER(cuCtxPopCurrent_v2)(&popped));
 }
 
+/* A capture bars the legacy stream only if it is on a blocking one, and green streams are not. */
 static CUresult ask_about_current(struct context_facts *facts)
 {
-    if (DRIVER(cuStreamGetGreenCtx) &&
+    if (DRIVER(cuStreamGetGreenCtx) && !capture_takes_in(CU_STREAM_LEGACY) &&
         !INSIST(DRIVER(cuStreamGetGreenCtx)(CU_STREAM_LEGACY, &facts->green)))
         facts->green = NULL;
-    if (devices.is_unwatched)
-        TRY(DRIVER(cuCtxGetId)(facts->handle, &facts->id));
-    return DRIVER(cuCtxGetDevice)(&facts->ordinal);
+    TRY(ASK(DRIVER(cuCtxGetDevice)(&facts->ordinal)));
+    return devices.is_unwatched ? identity_enrol(facts) : CUDA_SUCCESS;
 }
 
+/* A context that is capturing has a record from before. Unwatched records may be stale. */
 CUresult context_ask(CUcontext handle, struct context_facts *facts)
 {
+    const struct context *known =
+        devices.is_unwatched ? NULL : device_search(context_find_resident, handle);
+
+    if (known) {
+        *facts = known->facts;
+        lock_release(&known->device->lock);
+        return CUDA_SUCCESS;
+    }
     *facts = (struct context_facts){.handle = handle};
     return IN_CONTEXT(handle, ask_about_current(facts));
 }

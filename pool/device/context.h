@@ -9,7 +9,7 @@
 /* Fails, as the driver's calls do, if there is no current context. */
 static inline CUresult context_current(CUcontext *handle)
 {
-    TRY(DRIVER(cuCtxGetCurrent)(handle));
+    TRY(ASK(DRIVER(cuCtxGetCurrent)(handle)));
     return likely(*handle) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
 

@@ -2,7 +2,9 @@
 
 #include <string.h>
 
+#include "pool/device/blocking.h"
 #include "pool/device/capture.h"
+#include "pool/device/identity.h"
 #include "pool/device/ipc.h"
 #include "pool/device/lifetime.h"
 #include "pool/device/mappings.h"
@@ -40,7 +42,9 @@ void devices_forget(void)
     devices.slots = 0;
     device_hint = NULL;
     creation_lock = (struct lock){0};
+    blocking_forget_all();
     capture_forget_all();
+    identities_forget_all();
     lifetime_forget_all();
     mempools_forget_all();
     mappings_forget_all();
@@ -81,7 +85,7 @@ CUresult device_get(CUdevice ordinal, struct device **device)
     if (*device)
         return CUDA_SUCCESS;
     if (ordinal != PINNED_DEVICE)
-        TRY(DRIVER(cuDeviceTotalMem_v2)(&total, ordinal));
+        TRY(ASK(DRIVER(cuDeviceTotalMem_v2)(&total, ordinal)));
     if (slot < 0 || slot >= DEVICE_SLOTS) {
         warn_once("device %d is beyond the %d that gpupool can serve", ordinal, MOST_DEVICES);
         return CUDA_ERROR_INVALID_DEVICE;

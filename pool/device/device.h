@@ -43,7 +43,7 @@ struct context_facts {
     CUcontext handle;
     CUdevice ordinal;
     CUgreenCtx green;
-    unsigned long long id; /* asked only if the program is unwatched */
+    unsigned long long id; /* asked only for the API; see identity.h */
 };
 
 enum access_reason {
@@ -148,6 +148,9 @@ struct device {
     struct {
         uint64_t added, gone; /* bytes, ever */
     } remnants;
+    struct {
+        size_t free, charged;
+    } measured; /* what the driver last said was free, and `charged` at that time */
 
     struct link context_list, supplies;
     struct depot context_records, stream_records, fence_records;
@@ -155,7 +158,7 @@ struct device {
     struct {
         size_t live, high; /* as requested */
         size_t pooled;     /* the part of `live` that is ours */
-        size_t range_high; /* of what a range has mapped */
+        size_t range_high; /* of what a range has mapped, with what the driver serves beside it */
     } async_use;
     uint64_t async_peers; /* a bit for each device that the default pool is open to */
     struct supply async;
@@ -166,7 +169,7 @@ extern struct devices {
     const struct options *options;
     const struct observer *observer;
     unsigned served;           /* enum served */
-    unsigned blocking_streams; /* that there have been, at least; it stops at 2 */
+    unsigned blocking_streams; /* that may have work; see blocking.h */
     bool is_unwatched;         /* any stream may be gone, or capturing, at any time */
     uint64_t mempool_version;
     struct stopwatch stopwatch;
@@ -185,6 +188,10 @@ extern struct devices {
 
 /* For a call that puts the thread's state back, or whose answer can't be done without. */
 #define INSIST(call) ((call) == CUDA_SUCCESS || (call) == CUDA_SUCCESS)
+
+/* The result of a query of our own, which gets a second chance. If that fails too, the program's
+ * call still goes ahead: it may fail only for its own reasons. */
+#define ASK(call) (likely((call) == CUDA_SUCCESS) ? CUDA_SUCCESS : (call))
 
 /* The value of `call`, made with the device unlocked. */
 #define UNLOCKED(device, call)                \
@@ -280,6 +287,15 @@ struct relaxation {
 
 struct relaxation relax(void);
 void stop_relaxing(struct relaxation relaxation);
+
+/* The value of `call`, made in that mode. */
+#define RELAXED(call)                        \
+    ({                                       \
+        struct relaxation relaxed = relax(); \
+        __auto_type relaxed_result = (call); \
+        stop_relaxing(relaxed);              \
+        relaxed_result;                      \
+    })
 
 /* Enters the gate, and relaxes. Both unlock. */
 struct relaxation visit_begin(struct device *device);

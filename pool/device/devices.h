@@ -116,6 +116,21 @@ void devices_start_unwatched(void);
 CUresult devices_notice_changes(CUdevice device, CUcontext context, CUstream stream,
                                 uint64_t stream_id);
 
+/* One lifetime of a context, on a driver of CUDA 12 or newer. */
+struct context_identity {
+    CUcontext handle;      /* NULL for none */
+    unsigned long long id; /* never reused; 0 for none */
+    CUdevice device;
+};
+
+/* Of the current context, which may be none, and of a stream's. The stream must not be capturing.
+ */
+CUresult devices_identify_current(struct context_identity *identity);
+CUresult devices_identify_stream(CUstream stream, struct context_identity *identity);
+
+/* Finds out without naming the context to the driver, which is undefined once it has ended. */
+CUresult devices_context_is_alive(unsigned long long id, bool *is_alive);
+
 /* From now on, every allocation is forwarded. */
 void devices_stop_pooling(void);
 
@@ -167,8 +182,8 @@ CUresult devices_synchronize_users(CUcontext owner);
 
 CUresult devices_query_stream(CUstream stream, const struct call *call);
 
-/* The program is creating a stream with these flags. */
-void devices_note_stream(unsigned flags);
+/* `call` sets `*stream`. */
+CUresult devices_create_stream(const CUstream *stream, unsigned flags, const struct call *call);
 
 CUresult devices_destroy_stream(CUstream stream, const struct call *call);
 
@@ -211,7 +226,8 @@ CUresult devices_trim_mempool(CUmemoryPool pool, size_t keep, const struct call 
 CUresult devices_set_mempool_access(CUmemoryPool pool, const CUmemAccessDesc *changes, size_t count,
                                     const struct call *call);
 
-/* As cuMemGetInfo: the pools' free bytes are free, and neither figure is above the limit. */
+/* As cuMemGetInfo: idle memory is free if any request could have it, and the default pool doesn't
+ * call it reserved. Neither figure is above the limit. */
 CUresult devices_get_info(size_t *free, size_t *total);
 
 /* The total that the program is told of, given the device's own. */

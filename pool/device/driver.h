@@ -38,6 +38,7 @@
 #define OPTIONAL_DRIVER_FUNCTIONS(X) \
     X(cuCtxDisablePeerAccess)        \
     X(cuCtxEnablePeerAccess)         \
+    X(cuCtxFromGreenCtx)             \
     X(cuCtxGetId)                    \
     X(cuCtxRecordEvent)              \
     X(cuDeviceGetCount)              \
@@ -59,6 +60,8 @@
     X(cuMemRelease)                  \
     X(cuMemSetAccess)                \
     X(cuMemUnmap)                    \
+    X(cuPointerGetAttributes)        \
+    X(cuStreamGetCtx_v2)             \
     X(cuStreamGetFlags)              \
     X(cuStreamGetGreenCtx)
 

@@ -1,6 +1,7 @@
 /* Allocations that the driver makes itself: still charged, and on the books. */
 #include "pool/device/job.h"
 #include "pool/device/ledger.h"
+#include "pool/device/mempool.h"
 #include "pool/device/remnants.h"
 
 static CUresult call_driver(struct request *request)
@@ -15,6 +16,11 @@ static CUresult call_driver(struct request *request)
                           : DRIVER(cuMemAlloc_v2)(&address, request->size);
     request->address = address;
     return result;
+}
+
+SLOW_PATH CUresult forward_unrecorded(struct request *request)
+{
+    return call_driver(request);
 }
 
 /* The program's own call is made in the program's own capture mode, where it may be refused. */
@@ -51,22 +57,30 @@ CUresult forward_attempt(struct job *job)
     if (allocation) {
         device->charged += request->size;
         allocation->context = job->stream ? NULL : job->context;
+        mempool_note_growth(device);
     }
     return CUDA_SUCCESS;
 }
 
+/* A capturing stream is asked nothing. If it has no record, the current context stands in. */
 SLOW_PATH CUresult forward_into_graph(struct request *request)
 {
     struct stream_name name;
-    struct stream *stream;
+    struct stream *stream = NULL;
+    struct context *context;
+    CUcontext current;
 
     request->kind = MEMORY_GRAPH;
     TRY(call_driver(request));
-    if (stream_name_of(request->stream, &name) == CUDA_SUCCESS &&
-        stream_lock(&name, &stream) == CUDA_SUCCESS) {
-        ledger_add(stream->context->device, request, SOURCE_FORWARDED, stream);
-        lock_release(&stream->context->device->lock);
-    }
+    if (stream_name_of(request->stream, &name) == CUDA_SUCCESS)
+        stream = device_search(stream_find_resident, &name);
+    if (stream)
+        context = stream->context;
+    else if (context_current(&current) != CUDA_SUCCESS ||
+             context_lock(current, &context) != CUDA_SUCCESS)
+        return CUDA_SUCCESS;
+    ledger_add(context->device, request, SOURCE_FORWARDED, stream);
+    lock_release(&context->device->lock);
     return CUDA_SUCCESS;
 }
 

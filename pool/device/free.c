@@ -155,7 +155,8 @@ FAST_PATH CUresult free_now(uintptr_t address, device_finder *find, const struct
     CUcontext current;
 
     /* Without a current context, it is for the driver to say whether the call is valid. */
-    TRY(DRIVER(cuCtxGetCurrent)(&current));
+    if (unlikely(!INSIST(DRIVER(cuCtxGetCurrent)(&current))))
+        current = NULL;
     if (unlikely(!current) && devices_locate(address, &(struct placement){0}) == IN_LIVE_BLOCK)
         TRY(DRIVER(cuMemFree_v2)(0));
 
@@ -206,6 +207,41 @@ FAST_PATH CUresult lock_records(uintptr_t address, const struct stream_name *nam
     return CUDA_SUCCESS;
 }
 
+struct ordered_free {
+    struct call call;
+    uintptr_t address;
+    CUstream stream;
+};
+
+static CUresult make_ordered_free(const struct call *call)
+{
+    const struct ordered_free *free = (const struct ordered_free *)call;
+
+    return call_driver(free->address, free->stream, NULL);
+}
+
+/* The driver wouldn't say whose stream this is. A pooled block can't be forwarded, so the host
+ * waits for the stream instead, which also gets the driver's verdict on a bad handle. */
+SLOW_PATH static CUresult free_on_unknown_stream(uintptr_t address, CUstream stream)
+{
+    if (devices_locate(address, &(struct placement){0}) == IN_LIVE_BLOCK)
+        TRY(RELAXED(DRIVER(cuStreamSynchronize)(stream)));
+
+    struct allocation *allocation = ledger_search(find_allocation, (const void *)address);
+    if (!allocation)
+        return free_unknown(address, stream, NULL);
+
+    struct device *device = device_hint;
+    struct ordered_free free = {{make_ordered_free}, address, stream};
+    CUresult result = CUDA_SUCCESS;
+    if (allocation->piece)
+        free_async_block(device, allocation);
+    else
+        result = free_in_driver(device, allocation, NULL, &free.call);
+    lock_release(&device->lock);
+    return result;
+}
+
 static CUresult free_in_stream(uintptr_t address, CUstream handle)
 {
     struct stream_name name;
@@ -214,8 +250,9 @@ static CUresult free_in_stream(uintptr_t address, CUstream handle)
 
     if (capture_takes_in(handle))
         return free_in_capture(address, handle);
-    TRY(stream_name_of(handle, &name));
-    TRY(lock_records(address, &name, &allocation, &stream));
+    if (unlikely(stream_name_of(handle, &name) != CUDA_SUCCESS ||
+                 lock_records(address, &name, &allocation, &stream) != CUDA_SUCCESS))
+        return free_on_unknown_stream(address, handle);
     if (unlikely(!allocation))
         return free_unknown(address, handle, NULL);
 

@@ -42,4 +42,8 @@ bool reuse_wait_for_idle_chunk(struct job *job, size_t wanted);
 /* Gives back all the idle chunks that can go. `stream` is the caller's own, or NULL. */
 void reclaim_supply(struct supply *supply, struct stream *stream, enum patience patience);
 
+/* Passes a request to the driver and keeps no record, because a query of ours has failed. Mostly
+ * the program has named no context, or a bad stream, and the driver has its own code for that. */
+CUresult forward_unrecorded(struct request *request);
+
 #endif

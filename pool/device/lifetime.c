@@ -2,7 +2,9 @@
 
 #include <string.h>
 
+#include "pool/device/blocking.h"
 #include "pool/device/capture.h"
+#include "pool/device/identity.h"
 #include "pool/device/ipc.h"
 #include "pool/device/job.h"
 #include "pool/device/peers.h"
@@ -34,6 +36,7 @@ CUresult devices_destroy_stream(CUstream stream, const struct call *call)
             stream_see_off(record);
         lock_release(&device->lock);
     }
+    blocking_see_off(stream);
     TRY(call->make(call));
     capture_forget_stream(stream);
     return CUDA_SUCCESS;
@@ -88,7 +91,7 @@ static bool prepare(const struct ending *ending, struct device *device)
     lock_acquire(&device->lock);
     bool is_concerned = first_concerned(ending, device) != NULL;
     if (is_concerned) {
-        if (pool_idle(&device->async.pool) && !ending->lost)
+        if (pool_idle(&device->async.pool) && ending->call)
             trim_async(ending, device);
         UNLOCKED(device, (gate_close(&device->gate), 0));
         list_for_each (struct context, context, &device->context_list, link)
@@ -133,6 +136,8 @@ static CUresult end_locked(const struct ending *ending)
         if (is_closed[SLOT_OF(device->ordinal)])
             conclude(device, has_ended);
     if (has_ended) {
+        identities_forget(concerns, ending);
+        blocking_forget_context(ending->handle);
         capture_forget_context(ending->handle);
         imports_forget_context(ending->handle);
     }
@@ -178,11 +183,6 @@ void lifetime_note_loss(const struct context_facts *context)
 CUresult devices_destroy_context(CUcontext context, const struct call *call)
 {
     return end(&(struct ending){.handle = context, .primary = NO_DEVICE, .call = call});
-}
-
-CUresult devices_destroy_green_context(CUgreenCtx green, const struct call *call)
-{
-    return end(&(struct ending){.green = green, .primary = NO_DEVICE, .call = call});
 }
 
 /* A context must be current to be detached, and is popped if that was its last user. */
@@ -232,6 +232,21 @@ static bool is_inactive(const struct ending *ending)
 
     return INSIST(DRIVER(cuDevicePrimaryCtxGetState)(ending->primary, &flags, &is_active)) &&
            !is_active;
+}
+
+/* A green context retains the primary one, and may have been the last to do so. */
+CUresult devices_destroy_green_context(CUgreenCtx green, const struct call *call)
+{
+    TRY(end(&(struct ending){.green = green, .primary = NO_DEVICE, .call = call}));
+    lock_acquire(&lifetime_lock);
+    for (CUdevice device = 0; device < MOST_DEVICES; device++) {
+        struct ending ending = {.handle = primaries[device].handle, .primary = device};
+
+        if (ending.handle && is_inactive(&ending))
+            end_locked(&ending);
+    }
+    lock_release(&lifetime_lock);
+    return CUDA_SUCCESS;
 }
 
 /* Code that we don't see may have retained it. Then borrowing it is the only way to its handle. */

@@ -112,6 +112,9 @@ static const struct mapping *mapping_around(uintptr_t address)
 CUresult devices_retain_handle(const CUmemGenericAllocationHandle *handle, uintptr_t address,
                                const struct call *call)
 {
+    /* Under a pooled block there may be a mapping of ours, which holds other blocks too. */
+    if (devices_locate(address, &(struct placement){0}) != OUTSIDE_POOLS)
+        return CUDA_ERROR_INVALID_VALUE;
     TRY(call->make(call));
 
     lock_acquire(&lock);

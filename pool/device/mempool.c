@@ -60,7 +60,7 @@ static struct mempool ask(CUdevice ordinal)
 
 SLOW_PATH void mempool_refresh(struct device *device)
 {
-    struct mempool mempool = UNLOCKED(device, ask(device->ordinal));
+    struct mempool mempool = UNLOCKED(device, RELAXED(ask(device->ordinal)));
 
     if (mempool.version > device->mempool.version)
         device->mempool = mempool;
@@ -105,11 +105,84 @@ static struct device *lock_if_default(CUmemoryPool pool)
     return NULL;
 }
 
+static size_t settled_chunk_bytes(const struct pool *pool)
+{
+    size_t bytes = 0;
+
+    list_for_each (struct pool_chunk, chunk, &pool->idle_chunks, idle_link)
+        if (block_spans_chunk(chunk->chunk.first) && !piece_of(chunk->chunk.first)->timeline)
+            bytes += chunk->chunk.size;
+    return bytes;
+}
+
+/* The driver's pool would have given back what is idle beyond the release threshold. */
+size_t mempool_unreported(const struct device *device)
+{
+    const struct pool *pool = &device->async.pool;
+    size_t excess = size_excess(pool_reserved(pool), device->mempool.threshold);
+
+    if (pool->is_arena)
+        return pool_free_bytes(pool);
+    if (!excess)
+        return 0;
+    return size_min(excess, device->range ? range_idle_bytes(device) : settled_chunk_bytes(pool));
+}
+
+static size_t ask_gauge(CUmemoryPool handle, CUmemPool_attribute attribute)
+{
+    cuuint64_t bytes = 0;
+
+    return handle && INSIST(DRIVER(cuMemPoolGetAttribute)(handle, attribute, &bytes)) ? bytes : 0;
+}
+
+size_t mempool_cached(struct device *device)
+{
+    CUmemoryPool handle = device->mempool.handle;
+
+    return UNLOCKED(device,
+                    RELAXED(size_excess(ask_gauge(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT),
+                                        ask_gauge(handle, CU_MEMPOOL_ATTR_USED_MEM_CURRENT))));
+}
+
+void mempool_note_growth(struct device *device)
+{
+    size_t beside = device->async_use.live - device->async_use.pooled;
+
+    device->async_use.range_high =
+        size_max(device->async_use.range_high, pool_reserved(&device->async.pool) + beside);
+}
+
+/* Memory that the user sized serves both kinds of call, so only its async blocks are reported. */
+static bool is_sized(const struct device *device)
+{
+    return device->has_arenas || device->async.pool.is_arena;
+}
+
 /* To the driver our chunks are in use, all of them; and it knows nothing of an arena or a range. */
-static uint64_t correct(const struct device *device, CUmemPool_attribute attribute, uint64_t bytes)
+static size_t reserved_now(const struct device *device, size_t by_driver)
+{
+    if (is_sized(device))
+        return by_driver + device->async_use.pooled;
+    return size_excess(by_driver + (device->range ? pool_reserved(&device->async.pool) : 0),
+                       mempool_unreported(device));
+}
+
+/* The driver's high and ours may be from different moments, so they can't be added. Unlocks. */
+static size_t reserved_high(struct device *device, size_t by_driver)
+{
+    CUmemoryPool handle = device->mempool.handle;
+
+    if (!device->has_arenas && !device->range)
+        return by_driver;
+
+    size_t now = UNLOCKED(device, ask_gauge(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT));
+    size_t ours = is_sized(device) ? device->async_use.high : device->async_use.range_high;
+    return size_max(size_max(by_driver, ours), reserved_now(device, now));
+}
+
+static uint64_t correct(struct device *device, CUmemPool_attribute attribute, uint64_t bytes)
 {
     bool is_apart = device->has_arenas || device->range;
-    size_t in_arenas = is_apart ? device->async_use.pooled : 0;
 
     switch (attribute) {
     case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
@@ -118,11 +191,9 @@ static uint64_t correct(const struct device *device, CUmemPool_attribute attribu
     case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
         return devices.options->served & SERVE_ASYNC ? device->async_use.high : bytes;
     case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
-        return bytes + (device->range ? pool_reserved(&device->async.pool) : in_arenas);
+        return reserved_now(device, bytes);
     default:
-        if (device->range)
-            return bytes + device->async_use.range_high;
-        return is_apart ? size_max(bytes + in_arenas, device->async_use.high) : bytes;
+        return reserved_high(device, bytes);
     }
 }
 

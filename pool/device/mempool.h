@@ -19,4 +19,14 @@ struct device *mempool_device(CUmemoryPool pool);
 
 void mempools_forget_all(void);
 
+/* Idle memory of `async` that the program is told is free. The default pool reports the rest as
+ * reserved, and no byte is both. */
+size_t mempool_unreported(const struct device *device);
+
+/* What the driver's own pool reserves beyond its live blocks, or 0 if it won't say. Unlocks. */
+size_t mempool_cached(struct device *device);
+
+/* A range has grown, or the driver has served a request beside it. */
+void mempool_note_growth(struct device *device);
+
 #endif

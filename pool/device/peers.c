@@ -48,7 +48,8 @@ static CUresult change_locked(struct context *owner, struct context *user, const
     return CUDA_SUCCESS;
 }
 
-/* The records are made first: access that we failed to note would let a block be reused early. */
+/* The records are made first: access that we failed to note would let a block be reused early, so
+ * then no block is reused again. */
 static CUresult change_access(CUcontext owner_handle, const struct call *call, bool is_granted)
 {
     struct context *owner, *user;
@@ -56,13 +57,14 @@ static CUresult change_access(CUcontext owner_handle, const struct call *call, b
 
     if (!owner_handle)
         return call->make(call);
-    TRY(context_current(&current));
 
     lock_acquire(&lifetime_lock);
-    CUresult result = lock_both(owner_handle, current, &owner, &user);
+    CUresult result = context_current(&current) ?: lock_both(owner_handle, current, &owner, &user);
     if (result == CUDA_SUCCESS) {
         result = change_locked(owner, user, call, is_granted);
         lock_release(&owner->device->lock);
+    } else if ((result = call->make(call)) == CUDA_SUCCESS && is_granted) {
+        devices_stop_pooling();
     }
     lock_release(&lifetime_lock);
     return result;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "pool/device/capture.h"
+#include "pool/device/mempool.h"
 #include "pool/device/remnants.h"
 #include "pool/device/supply.h"
 #include "pool/holes.h"
@@ -236,8 +237,7 @@ CUresult range_grow(struct device *device, const struct timeline *taker, size_t 
     struct block *fresh = holes_settle(claim, gap.length);
     struct run run = fresh ? run_with_block(fresh, taker, size) : (struct run){0};
     policy_note_growth(&supply->policy, &supply->pool);
-    device->async_use.range_high =
-        size_max(device->async_use.range_high, pool_reserved(&supply->pool));
+    mempool_note_growth(device);
     *piece = run.first ? pool_take_run(run.first, run.length) : NULL;
     return CUDA_SUCCESS;
 }
@@ -269,6 +269,18 @@ static struct gap whole_mappings(struct range *range, const struct block *block,
         gap.length = start - gap.address;
     }
     return gap;
+}
+
+size_t range_idle_bytes(const struct device *device)
+{
+    const struct pool *pool = &device->async.pool;
+    size_t bytes = 0;
+
+    list_for_each (struct pool_chunk, chunk, &pool->buddy.chunks, chunk.link)
+        for (const struct block *block = chunk->chunk.first; block; block = block->next)
+            if (block->bins == &pool->settled[chunk->shelf] && block->size >= device->range->page)
+                bytes += whole_mappings(device->range, block, SIZE_MAX).length;
+    return bytes;
 }
 
 /* Returns how many stretches it has set aside. The highest addresses go first. */

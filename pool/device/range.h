@@ -27,4 +27,7 @@ size_t range_release(struct device *device, size_t bytes);
 /* Opens all that is mapped, now and later, to the device `peer`. */
 CUresult range_share(struct device *device, CUdevice peer);
 
+/* The bytes in whole mappings that nothing can touch: what range_release could give back. */
+size_t range_idle_bytes(const struct device *device);
+
 #endif

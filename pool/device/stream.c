@@ -3,12 +3,14 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include "pool/device/blocking.h"
 #include "pool/device/capture.h"
 
 /* A wait comes to nothing if another thread has just replaced the fence, or if the driver fails. */
 #define MOST_WAITS 8
 
 static __thread uintptr_t thread_key;
+static __thread CUcontext first_context; /* where it first used its per-thread stream */
 static pthread_key_t thread_exit;
 
 /* Each free on a per-thread stream has its fence already, so this needs no driver. */
@@ -20,6 +22,7 @@ static void retire_streams_of_thread(void *key)
             struct stream *stream = map_get(&context->default_streams, (uintptr_t)key);
 
             if (stream) {
+                blocking_depart(context->facts.handle);
                 stream->pins++;
                 stream_retire(stream);
                 stream_unpin(stream);
@@ -27,6 +30,8 @@ static void retire_streams_of_thread(void *key)
         }
         lock_release(&device->lock);
     }
+    blocking_depart(first_context);
+    blocking_count_thread(-1);
     thread_key = 0;
 }
 
@@ -42,17 +47,12 @@ uintptr_t stream_key_of_thread(void)
 
     if (unlikely(!thread_key)) {
         thread_key = __atomic_add_fetch(&last_key, 1, __ATOMIC_RELAXED);
-        store_relaxed(&devices.blocking_streams, 2);
+        blocking_count_thread(1);
+        (void)context_current(&first_context);
         pthread_once(&once, watch_thread_exits);
         pthread_setspecific(thread_exit, (void *)thread_key);
     }
     return thread_key;
-}
-
-void devices_note_stream(unsigned flags)
-{
-    if (!(flags & CU_STREAM_NON_BLOCKING) && load_relaxed(&devices.blocking_streams) < 2)
-        __atomic_add_fetch(&devices.blocking_streams, 1, __ATOMIC_RELAXED);
 }
 
 static bool ask_if_blocking(const struct stream_name *name)
@@ -64,10 +64,15 @@ static bool ask_if_blocking(const struct stream_name *name)
     return !name->context && !(flags & CU_STREAM_NON_BLOCKING);
 }
 
-CUresult stream_ask_context(const struct stream_name *name, CUcontext *context)
+/* Drivers 12.6 to 12.9 refuse the first version for a green stream. */
+CUresult stream_ask_context(CUstream handle, CUcontext *context)
 {
-    *context = name->context;
-    return *context ? CUDA_SUCCESS : DRIVER(cuStreamGetCtx)(name->handle, context);
+    CUgreenCtx green = NULL;
+
+    if (!DRIVER(cuStreamGetCtx_v2) || !DRIVER(cuCtxFromGreenCtx))
+        return ASK(DRIVER(cuStreamGetCtx)(handle, context));
+    TRY(ASK(DRIVER(cuStreamGetCtx_v2)(handle, context, &green)));
+    return green ? ASK(DRIVER(cuCtxFromGreenCtx)(context, green)) : CUDA_SUCCESS;
 }
 
 static struct map *map_for(struct context *context, CUstream handle)
@@ -106,10 +111,11 @@ static void bury_those_gone(struct stream *newest);
 SLOW_PATH CUresult stream_introduce(const struct stream_name *name, struct device *host,
                                     struct stream **stream)
 {
-    CUcontext handle;
+    CUcontext handle = name->context;
     struct context *context;
 
-    TRY(stream_ask_context(name, &handle));
+    if (!handle)
+        TRY(stream_ask_context(name->handle, &handle));
     bool is_blocking = ask_if_blocking(name);
     TRY(context_introduce(handle, host, &context));
 

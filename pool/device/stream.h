@@ -33,8 +33,8 @@ FAST_PATH CUresult stream_name_of(CUstream handle, struct stream_name *name)
     return context_current(&name->context);
 }
 
-/* No lock may be held. */
-CUresult stream_ask_context(const struct stream_name *name, CUcontext *context);
+/* Of a created stream. No lock may be held. */
+CUresult stream_ask_context(CUstream handle, CUcontext *context);
 
 FAST_PATH struct stream *stream_find(struct device *device, const struct stream_name *name)
 {

@@ -2,6 +2,7 @@
 
 #include "pool/device/context.h"
 #include "pool/device/ipc.h"
+#include "pool/device/mempool.h"
 
 static void *find_chunk(struct device *device, const void *address)
 {
@@ -73,33 +74,57 @@ size_t devices_total(size_t total)
     return size_min(total, limit_bytes(devices.options->device.limit, total));
 }
 
+/* What lies between live blocks serves only requests that fit there, so it doesn't count. An arena
+ * is the exception: the user made it for the program to allocate from. */
+static size_t idle_bytes(const struct device *device)
+{
+    size_t bytes = mempool_unreported(device);
+
+    list_for_each (struct supply, supply, &device->supplies, link)
+        if (supply->context)
+            bytes += supply->pool.is_arena ? pool_free_bytes(&supply->pool)
+                                           : pool_idle_chunk_bytes(&supply->pool);
+    return bytes;
+}
+
+/* Unlocks. */
+static size_t free_bytes(struct device *device, size_t driver_free)
+{
+    device->measured.free = driver_free;
+    device->measured.charged = device->charged;
+    if (pool_idle(&device->async.pool))
+        mempool_learn(device);
+    if (device->limit >= device->total)
+        return driver_free + idle_bytes(device);
+
+    /* Neither is charged, but a program may check that free and reserved fit in the total. */
+    size_t uncharged = mempool_cached(device);
+    uncharged += device->in_graphs;
+
+    size_t idle = idle_bytes(device);
+    return size_min(driver_free + idle, size_excess(device_headroom(device) + idle, uncharged));
+}
+
 CUresult devices_get_info(size_t *free, size_t *total)
 {
-    size_t driver_free = 0, driver_total = 0;
+    size_t said_free = 0, said_total = 0;
     struct context *context;
     CUcontext handle;
 
-    TRY(DRIVER(cuMemGetInfo_v2)(&driver_free, &driver_total));
-    TRY(context_current(&handle));
-    TRY(context_lock(handle, &context));
+    TRY(DRIVER(cuMemGetInfo_v2)(&said_free, &said_total));
+    said_total = devices_total(said_total);
+    if (context_current(&handle) == CUDA_SUCCESS &&
+        context_lock(handle, &context) == CUDA_SUCCESS) {
+        struct device *device = context->device;
 
-    struct device *device = context->device;
-    size_t bytes = 0;
-    list_for_each (struct supply, supply, &device->supplies, link)
-        bytes += pool_free_bytes(&supply->pool);
-
-    /* Graphs aren't charged, but a program may check that free and used fit in the total. */
-    size_t allowed = size_min(device_headroom(device), driver_total) + bytes;
-    if (device->limit < driver_total)
-        allowed = size_excess(allowed, device->in_graphs);
-    device->said_free =
-        size_min(size_min(driver_free + bytes, allowed), size_min(driver_total, device->limit));
-    device->said_at = device->serial;
+        said_free = device->said_free = size_min(free_bytes(device, said_free), said_total);
+        device->said_at = device->serial;
+        lock_release(&device->lock);
+    }
     if (free)
-        *free = device->said_free;
+        *free = size_min(said_free, said_total);
     if (total)
-        *total = size_min(driver_total, device->limit);
-    lock_release(&device->lock);
+        *total = said_total;
     return CUDA_SUCCESS;
 }
 

@@ -1,17 +1,20 @@
 /* The program's own synchronisations. One that succeeds clears the frees issued before it was
  * entered, and no others. It is also when the driver's own pool would give memory back. */
+#include "pool/device/blocking.h"
 #include "pool/device/mempool.h"
 #include "pool/device/supply.h"
 
 struct wait {
     uint64_t tickets[DEVICE_SLOTS]; /* each device's, on entry */
     int slots;
+    uintptr_t blocking_mark;
     CUcontext context;
     struct stream_name stream;
 };
 
 static void note_tickets(struct wait *wait)
 {
+    wait->blocking_mark = blocking_mark();
     wait->slots = load_acquire(&devices.slots);
     for (int slot = 0; slot < wait->slots; slot++) {
         const struct device *device = load_acquire(&devices.all[slot]);
@@ -76,6 +79,8 @@ CUresult devices_synchronize_stream(CUstream stream, const struct call *call)
     note_tickets(&wait);
     stream_prepare_question(&wait.stream);
     TRY(call->make(call));
+    if (stream == CU_STREAM_LEGACY)
+        blocking_settle(wait.stream.context, wait.blocking_mark);
     settle_everywhere(&wait, settle_stream);
     return CUDA_SUCCESS;
 }
@@ -111,8 +116,10 @@ CUresult devices_synchronize_context(CUcontext context, const struct call *call)
 
     TRY(make_call(&wait, call));
     wait.context = context;
-    if (context || context_current(&wait.context) == CUDA_SUCCESS)
+    if (context || context_current(&wait.context) == CUDA_SUCCESS) {
+        blocking_settle(wait.context, wait.blocking_mark);
         settle_everywhere(&wait, settle_context);
+    }
     return CUDA_SUCCESS;
 }
 

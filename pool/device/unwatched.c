@@ -1,12 +1,12 @@
 /* For an owner that doesn't see the program's calls: what hooks would have told the pools is asked
  * of the driver, whose identifiers, unlike its handles, are never reused. */
+#include "pool/device/identity.h"
 #include "pool/device/lifetime.h"
 #include "pool/device/stream.h"
 
 void devices_start_unwatched(void)
 {
     devices.is_unwatched = true;
-    devices.blocking_streams = 2;
 }
 
 /* Records are in the order of their making, and so of their timelines' ids. */
@@ -27,17 +27,26 @@ static bool next_context(struct device *device, uint64_t *after, struct context_
     return is_found;
 }
 
-static CUresult notice_lost_contexts(struct device *device)
+/* The handle `live` is known to be good, so asking it for its id is the shortest way. */
+static CUresult is_still_alive(const struct context_facts *facts, CUcontext live, bool *is_alive)
+{
+    unsigned long long id;
+
+    if (facts->handle != live)
+        return devices_context_is_alive(facts->id, is_alive);
+    TRY(identity_ask(live, &id));
+    *is_alive = id == facts->id;
+    return CUDA_SUCCESS;
+}
+
+static CUresult notice_lost_contexts(struct device *device, CUcontext live)
 {
     struct context_facts facts;
+    bool is_alive;
 
     for (uint64_t after = 0; next_context(device, &after, &facts);) {
-        unsigned long long id = 0;
-        CUresult result = DRIVER(cuCtxGetId)(facts.handle, &id);
-
-        if (result != CUDA_SUCCESS && !context_is_gone(result))
-            return result;
-        if (result != CUDA_SUCCESS || id != facts.id)
+        TRY(is_still_alive(&facts, live, &is_alive));
+        if (!is_alive)
             lifetime_note_loss(&facts);
     }
     return CUDA_SUCCESS;
@@ -83,7 +92,7 @@ CUresult devices_notice_changes(CUdevice ordinal, CUcontext context, CUstream st
     if (!devices.is_unwatched)
         return CUDA_SUCCESS;
     TRY(device_get(ordinal, &device));
-    TRY(notice_lost_contexts(device));
+    TRY(notice_lost_contexts(device, context));
     if (stream_id)
         TRY(notice_lost_stream(device, stream, stream_id));
     return prefer(device, context);

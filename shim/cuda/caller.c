@@ -29,8 +29,9 @@ static bool is_caller(const void *address)
     uint8_t standing = load_relaxed(&library->standing);
 
     if (standing == STANDING_UNKNOWN) {
-        standing = library->is_in_front && wraps_allocation(library, address) ? STANDING_WRAPPER
-                                                                              : STANDING_CALLER;
+        standing = load_relaxed(&library->is_in_front) && wraps_allocation(library, address)
+                       ? STANDING_WRAPPER
+                       : STANDING_CALLER;
         if (library->role == ORIGIN_CACHE)
             pytorch_notice_segment(address);
         store_relaxed(&library->standing, standing);

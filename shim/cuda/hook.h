@@ -6,6 +6,18 @@
 #include "shim/cuda/table.h"
 #include "shim/host/exempt.h"
 
+/* The driver may be newer than the headers. What these types point to is only passed on. */
+#if CUDA_VERSION < 13010
+typedef struct CUstreamCigCaptureParams_st CUstreamCigCaptureParams;
+CUresult cuStreamBeginCaptureToCig(CUstream stream, CUstreamCigCaptureParams *parameters);
+CUresult cuStreamEndCaptureToCig(CUstream stream);
+#endif
+#if CUDA_VERSION < 13030
+typedef void (*CUgraphRecaptureCallback)(void);
+CUresult cuStreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
+                                       CUgraphRecaptureCallback callback, void *data);
+#endif
+
 /* cuda.h declares a per-thread variant only under its plain name. */
 #define DECLARE_PTSZ(name) __typeof__(name) name##_ptsz;
 HOOKS_WITH(IGNORED, DECLARE_PTSZ)

@@ -38,6 +38,7 @@ static bool depends_on_block(CUpointer_attribute attribute)
            attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE ||
            attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID ||
            attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE ||
+           attribute == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE ||
            (attribute == CU_POINTER_ATTRIBUTE_CONTEXT && process_options()->backing == BACKING_VMM);
 }
 
@@ -53,6 +54,10 @@ static void correct(void *value, CUpointer_attribute attribute, const struct pla
         *(CUcontext *)value = placement->context;
     if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE && placement->mempool)
         *(CUmemoryPool *)value = placement->mempool;
+
+    /* cuda.h doesn't say how wide its boolean is. In any width, a 1 is in the first byte. */
+    if (attribute == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE && placement->mempool)
+        *(bool *)value = false;
 }
 
 /* Frameworks ask about a pointer's type on every copy, so that much goes straight to the driver. */

@@ -3,13 +3,13 @@
 
 EXPORT CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 {
-    return HOOK(cuStreamCreate, (stream, flags), (devices_note_stream(flags), CALL_NOW()));
+    return HOOK(cuStreamCreate, (stream, flags), devices_create_stream(stream, flags, CALL));
 }
 
 EXPORT CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority)
 {
     return HOOK(cuStreamCreateWithPriority, (stream, flags, priority),
-                (devices_note_stream(flags), CALL_NOW()));
+                devices_create_stream(stream, flags, CALL));
 }
 
 EXPORT CUresult cuStreamQuery(CUstream stream)
@@ -98,6 +98,46 @@ EXPORT CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph,
 {
     return HOOK(cuStreamBeginCaptureToGraph_ptsz, (stream, graph, nodes, edges, count, mode),
                 devices_begin_capture(or_per_thread(stream), CALL));
+}
+
+EXPORT CUresult cuStreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMode mode,
+                                              CUgraph graph, CUgraphRecaptureCallback callback,
+                                              void *data)
+{
+    return HOOK(cuStreamBeginRecaptureToGraph, (stream, mode, graph, callback, data),
+                devices_begin_capture(or_legacy(stream), CALL));
+}
+
+EXPORT CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream stream, CUstreamCaptureMode mode,
+                                                   CUgraph graph, CUgraphRecaptureCallback callback,
+                                                   void *data)
+{
+    return HOOK(cuStreamBeginRecaptureToGraph_ptsz, (stream, mode, graph, callback, data),
+                devices_begin_capture(or_per_thread(stream), CALL));
+}
+
+EXPORT CUresult cuStreamBeginCaptureToCig(CUstream stream, CUstreamCigCaptureParams *parameters)
+{
+    return HOOK(cuStreamBeginCaptureToCig, (stream, parameters),
+                devices_begin_capture(or_legacy(stream), CALL));
+}
+
+EXPORT CUresult cuStreamBeginCaptureToCig_ptsz(CUstream stream,
+                                               CUstreamCigCaptureParams *parameters)
+{
+    return HOOK(cuStreamBeginCaptureToCig_ptsz, (stream, parameters),
+                devices_begin_capture(or_per_thread(stream), CALL));
+}
+
+EXPORT CUresult cuStreamEndCaptureToCig(CUstream stream)
+{
+    return HOOK(cuStreamEndCaptureToCig, (stream), devices_end_capture(or_legacy(stream), CALL));
+}
+
+EXPORT CUresult cuStreamEndCaptureToCig_ptsz(CUstream stream)
+{
+    return HOOK(cuStreamEndCaptureToCig_ptsz, (stream),
+                devices_end_capture(or_per_thread(stream), CALL));
 }
 
 EXPORT CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)

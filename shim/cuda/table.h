@@ -99,6 +99,9 @@ enum hook_traits {
     WITH_PTSZ(X, P, cuStreamBeginCapture, cuStreamBeginCapture, 10000, VITAL) \
     WITH_PTSZ(X, P, cuStreamBeginCapture_v2, cuStreamBeginCapture, 10010, VITAL) \
     WITH_PTSZ(X, P, cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph, 12030, VITAL) \
+    WITH_PTSZ(X, P, cuStreamBeginRecaptureToGraph, cuStreamBeginRecaptureToGraph, 13030, VITAL) \
+    WITH_PTSZ(X, P, cuStreamBeginCaptureToCig, cuStreamBeginCaptureToCig, 13010, VITAL) \
+    WITH_PTSZ(X, P, cuStreamEndCaptureToCig, cuStreamEndCaptureToCig, 13010, VITAL) \
     WITH_PTSZ(X, P, cuStreamEndCapture, cuStreamEndCapture, 10000, VITAL) \
     X(cuEventSynchronize, cuEventSynchronize, 2000, 0) \
     \

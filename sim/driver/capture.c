@@ -280,7 +280,15 @@ static CUresult exchange_mode(CUstreamCaptureMode *mode)
     return CUDA_SUCCESS;
 }
 
+/* No graphics API is simulated, so what is captured for one is dropped. */
+#if CUDA_VERSION < 13010
+typedef struct CUstreamCigCaptureParams_st CUstreamCigCaptureParams;
+#endif
+
 /* clang-format off */
+EXPORT_PTSZ(cuStreamBeginCaptureToCig, , 13010, begin(handle, CU_STREAM_CAPTURE_MODE_RELAXED, NULL),
+    CUstream handle, UNUSED CUstreamCigCaptureParams *parameters)
+EXPORT_PTSZ(cuStreamEndCaptureToCig, , 13010, end(handle, NULL), CUstream handle)
 EXPORT_PTSZ(cuStreamBeginCapture, , 10000, begin(handle, CU_STREAM_CAPTURE_MODE_GLOBAL, NULL),
     CUstream handle)
 EXPORT_PTSZ(cuStreamBeginCapture, _v2, 10010, begin(handle, mode, NULL),

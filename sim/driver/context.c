@@ -12,12 +12,18 @@
 
 static struct object_table contexts = {.object_size = sizeof(struct context)};
 
+/* A primary context stays current when it is reset, and a call that then names no context just
+ * gets an error. Any other use of one that has ended is a violation. */
 CUresult context_find(CUcontext handle, struct context **context)
 {
     *context = handle ? object_find(&contexts, handle) : (struct context *)thread_context();
     if (!*context)
         return CUDA_ERROR_INVALID_CONTEXT;
-    return (*context)->id ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    if ((*context)->id)
+        return CUDA_SUCCESS;
+    if (handle || !context_is_primary(*context))
+        violation("use of a destroyed context", as_address(*context));
+    return CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
 CUresult context_for_memory(struct context **context)
@@ -161,10 +167,17 @@ static CUresult detach(CUcontext handle)
     return CUDA_SUCCESS;
 }
 
+/* One that has been reset can still be made current, though that is a violation. */
+static bool can_be_current(CUcontext handle)
+{
+    struct context *context;
+    return context_find(handle, &context) != CUDA_ERROR_INVALID_CONTEXT;
+}
+
 static CUresult push(CUcontext handle)
 {
     TRY(require(handle != NULL));
-    if (!object_find(&contexts, handle))
+    if (!can_be_current(handle))
         return CUDA_ERROR_INVALID_CONTEXT;
     thread_push(handle);
     return CUDA_SUCCESS;
@@ -182,7 +195,7 @@ static CUresult pop(CUcontext *handle)
 
 static CUresult set_current(CUcontext handle)
 {
-    if (handle && !object_find(&contexts, handle))
+    if (handle && !can_be_current(handle))
         return CUDA_ERROR_INVALID_CONTEXT;
     if (thread_context())
         this_thread.depth--;

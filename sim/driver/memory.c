@@ -151,6 +151,8 @@ static CUresult free_in_stream(CUdeviceptr address, CUstream handle)
     if (!address)
         return CUDA_SUCCESS;
     TRY(find_freeable(address, &allocation));
+    if (!stream->capture)
+        TRY(capture_forbid_unsafe_call());
     if (allocation->kind == ALLOCATION_GRAPH)
         return graph_memory_free(allocation, stream);
     TRY(require(!stream->capture));

@@ -1,5 +1,6 @@
 #include "sim/driver/pool.h"
 
+#include "sim/driver/capture.h"
 #include "sim/driver/context.h"
 #include "sim/driver/device.h"
 #include "sim/driver/entry.h"
@@ -198,6 +199,7 @@ static CUresult allocate(CUdeviceptr *address, size_t size, struct pool *pool, C
         pool = current_pool(stream->object.context->device);
     if (stream->capture)
         return graph_memory_allocate(address, size, pool->device, stream);
+    TRY(capture_forbid_unsafe_call());
 
     struct block block = {
         .allocation = {.kind = ALLOCATION_POOLED,
@@ -279,6 +281,7 @@ static CUresult get_attribute(CUmemoryPool handle, CUmemPool_attribute attribute
 {
     struct pool *pool;
     TRY(find(handle, &pool));
+    TRY(capture_forbid_unsafe_call());
     uint64_t *bytes = value;
     switch (attribute) {
     case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
@@ -302,6 +305,7 @@ static CUresult set_attribute(CUmemoryPool handle, CUmemPool_attribute attribute
     struct pool *pool;
     TRY(find(handle, &pool));
     TRY(require(value != NULL));
+    TRY(capture_forbid_unsafe_call());
     switch (attribute) {
     case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
         pool->threshold = *(const uint64_t *)value;

@@ -4,6 +4,7 @@
 #include "sim/driver/context.h"
 #include "sim/driver/entry.h"
 #include "sim/driver/pool.h"
+#include "sim/driver/settings.h"
 #include "sim/driver/thread.h"
 
 #define LEAST_PRIORITY 0
@@ -191,17 +192,27 @@ static CUresult add_callback(CUstream handle, CUstreamCallback callback, void *d
     return call_host(handle, (struct host_call){NULL, callback, handle, data});
 }
 
+/* For a question that breaks a capture, as a use of the stream would. */
+static CUresult find_for_asking(CUstream handle, struct stream **stream)
+{
+    TRY(stream_find(handle, stream));
+    if ((*stream)->capture)
+        return capture_invalidate((*stream)->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    return stream_is_legacy(*stream) ? capture_forbid_legacy_stream((*stream)->object.context)
+                                     : CUDA_SUCCESS;
+}
+
 static CUresult get_id(CUstream handle, unsigned long long *id)
 {
     struct stream *stream;
-    TRY(stream_find(handle, &stream));
+    TRY(find_for_asking(handle, &stream));
     return ANSWER(id, stream->id);
 }
 
 static CUresult get_flags(CUstream handle, unsigned *flags)
 {
     struct stream *stream;
-    TRY(stream_find(handle, &stream));
+    TRY(find_for_asking(handle, &stream));
     return ANSWER(flags, stream->flags);
 }
 
@@ -226,14 +237,20 @@ static CUresult get_priority_range(int *least, int *greatest)
 static CUresult get_device(CUstream handle, CUdevice *device)
 {
     struct stream *stream;
-    TRY(stream_find(handle, &stream));
+    TRY(find_for_asking(handle, &stream));
     return ANSWER(device, stream->object.context->device);
 }
 
+/* Drivers 12.6 to 12.9 serve a green stream only through the second version. */
 static CUresult get_context(CUstream handle, CUcontext *context)
 {
     struct stream *stream;
+    int version;
     TRY(stream_find(handle, &stream));
+    TRY(settings_driver_version(&version));
+    if (stream->object.context != stream->object.context->root && version >= 12060 &&
+        version < 13000)
+        return CUDA_ERROR_NOT_SUPPORTED;
     return ANSWER(context, (CUcontext)stream->object.context);
 }
 
@@ -248,6 +265,13 @@ static CUresult get_contexts(CUstream handle, CUcontext *root, CUgreenCtx *green
     if (green)
         *green = context == context->root ? NULL : (CUgreenCtx)context;
     return CUDA_SUCCESS;
+}
+
+static CUresult get_green_context(CUstream handle, CUgreenCtx *green)
+{
+    struct stream *stream;
+    TRY(find_for_asking(handle, &stream));
+    return get_contexts(handle, NULL, green);
 }
 
 /* clang-format off */
@@ -274,5 +298,5 @@ EXPORT_PTSZ(cuStreamGetCtx, , 9020, get_context(handle, context),
     CUstream handle, CUcontext *context)
 EXPORT_PTSZ(cuStreamGetCtx, _v2, 12050, get_contexts(handle, root, green),
     CUstream handle, CUcontext *root, CUgreenCtx *green)
-EXPORT(cuStreamGetGreenCtx, , 12040, get_contexts(handle, NULL, green),
+EXPORT(cuStreamGetGreenCtx, , 12040, get_green_context(handle, green),
     CUstream handle, CUgreenCtx *green)

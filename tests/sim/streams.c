@@ -255,3 +255,35 @@ TEST(a_capture_must_join_its_branches)
     ok(cuMemsetD32Async(word, 1, 1, branch));
     refused(cuStreamEndCapture(origin, &graph), STREAM_CAPTURE_UNJOINED);
 }
+
+TEST(questions_and_calls_on_other_streams_break_a_strict_capture)
+{
+    CUmemoryPool pool;
+    CUdeviceptr block;
+    cuuint64_t value = 0;
+
+    use_device(0);
+    CUstream stream = new_stream(), other = new_stream();
+    ok(cuDeviceGetDefaultMemPool(&pool, 0));
+    ok(cuMemAllocAsync(&block, 4, other));
+    ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    refused(cuStreamGetId(stream, &(unsigned long long){0}), STREAM_CAPTURE_UNSUPPORTED);
+    refused(cuStreamGetDevice(stream, &(CUdevice){0}), STREAM_CAPTURE_UNSUPPORTED);
+    refused(cuStreamGetFlags(stream, &(unsigned){0}), STREAM_CAPTURE_UNSUPPORTED);
+    refused(cuMemAllocAsync(&block, 4, other), STREAM_CAPTURE_UNSUPPORTED);
+    refused(cuMemFreeAsync(block, other), STREAM_CAPTURE_UNSUPPORTED);
+    refused(cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &value),
+            STREAM_CAPTURE_UNSUPPORTED);
+    refused(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &value),
+            STREAM_CAPTURE_UNSUPPORTED);
+    refused(cuStreamEndCapture(stream, &(CUgraph){0}), STREAM_CAPTURE_INVALIDATED);
+}
+
+TEST(naming_a_context_that_was_reset_is_a_violation)
+{
+    CUcontext context = use_device(0);
+
+    ok(cuDevicePrimaryCtxReset(0));
+    refused(cuCtxGetId(context, &(unsigned long long){0}), CONTEXT_IS_DESTROYED);
+    expect_that(gpusim_violations(), ==, 1);
+}

@@ -92,8 +92,8 @@ static void pass_blocks_between_streams(CUstream a, CUstream b)
     put_in_order(get(MEMORY_ASYNC, SMALL, CU_STREAM_LEGACY));
     put_in_order(get(MEMORY_ASYNC, SMALL, CU_STREAM_PER_THREAD));
 
-    devices_note_stream(CU_STREAM_DEFAULT);
-    require_success(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
+    DO(devices_create_stream(&blocking, CU_STREAM_DEFAULT,
+                             CALL(cuStreamCreate, &blocking, CU_STREAM_DEFAULT)));
     put_in_order(get(MEMORY_ASYNC, 3 * MIB, blocking));
     DO(synchronize_stream(blocking));
     DO(devices_query_stream(blocking, CALL(cuStreamQuery, blocking)));

@@ -114,3 +114,13 @@ TEST(growth_and_a_release_with_idle_chunks_break_no_capture, "GPUPOOL_KEEP=all")
     allocate(pool, 64 * MIB, NULL);
     expect_that(end_and_launch(captured), ==, 0);
 }
+
+POOL_TEST(ON_DEFAULT_DEVICE, the_first_call_of_all_may_be_in_a_capture)
+{
+    CUstream stream;
+
+    ok(cuStreamCreate(&stream, CU_STREAM_DEFAULT));
+    begin_capture(stream);
+    works(gpupool_free(pool, allocate(pool, SMALL, stream), stream));
+    expect_that(end_and_launch(stream), ==, 2);
+}

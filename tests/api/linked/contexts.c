@@ -193,8 +193,6 @@ POOL_TEST(ON_DEFAULTS, a_call_may_be_the_first_after_a_reset)
 
 POOL_TEST(ON_DEFAULTS, contexts_may_come_and_go)
 {
-    if (!under_library() || subject.place < 0)
-        allow_questions_about_dead_contexts();
     for (uint64_t round = 0; round < 3; round++) {
         CUcontext context = new_context(0);
 
@@ -286,4 +284,15 @@ TEST(a_callers_upstream_gets_its_chunks_back_after_a_reset)
     expect_that(stats_of(pool_of(GPUPOOL_HOST)).live, ==, 0);
     fails(gpupool_streams_get(streams, 0, &stream), INVALID_ARGUMENT);
     works(gpupool_streams_destroy(streams));
+}
+
+TEST(freeing_null_makes_no_context)
+{
+    int is_active;
+
+    works(gpupool_free(pool_of(0), NULL, NULL));
+    works(gpupool_free(pool_of(GPUPOOL_PINNED), NULL, CU_STREAM_LEGACY));
+    ok(cuInit(0));
+    ok(cuDevicePrimaryCtxGetState(0, &(unsigned){0}, &is_active));
+    expect(!is_active);
 }

@@ -39,7 +39,6 @@ TEST(a_streams_handle_may_come_back_on_another_device, TWO_DEVICES)
 
 TEST(a_contexts_handle_may_come_back_on_another_device, TWO_DEVICES)
 {
-    allow_questions_about_dead_contexts();
     use_second_device();
     for (CUdevice device = 0; device < 2; device++) {
         CUcontext context = new_context(device);

@@ -4,18 +4,11 @@
 
 struct subject subject;
 
-static bool may_violate;
-
-void allow_questions_about_dead_contexts(void)
-{
-    may_violate = true;
-}
-
 static void expect_no_violations(void)
 {
     uint64_t (*violations)(void) = DRIVERS_OWN(gpusim_violations);
 
-    if (violations && !may_violate)
+    if (violations)
         expect_that(violations(), ==, 0);
 }
 

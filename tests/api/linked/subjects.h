@@ -22,10 +22,6 @@ extern struct subject {
     enum kind kind;
 } subject;
 
-/* Without hooks, the only way to learn that a context was destroyed is to ask the driver about its
- * handle, and the simulator counts that. */
-void allow_questions_about_dead_contexts(void);
-
 /* Runs `body` with device 0 current. Afterwards no block may be live, and all must go back. */
 void run_on(void (*body)(gpupool_pool *), gpupool_place place, enum kind kind);
 

@@ -32,5 +32,10 @@ static void *bound_allocator(void)
     return (void *)cudaMalloc;
 }
 
-const struct plugin plugin = {allocate,   free_now,   allocate_async,
-                              free_async, last_error, bound_allocator};
+static int allocate_pinned(void **pointer, size_t size)
+{
+    return (int)cudaHostAlloc(pointer, size, 0);
+}
+
+const struct plugin plugin = {allocate,   free_now,        allocate_async, free_async,
+                              last_error, bound_allocator, allocate_pinned};

@@ -12,6 +12,7 @@ struct plugin {
     int (*free_async)(void *pointer);
     int (*last_error)(void);
     void *(*bound_allocator)(void); /* what its calls to cudaMalloc reach */
+    int (*allocate_pinned)(void **pointer, size_t size);
 };
 
 extern const struct plugin plugin;

@@ -2,7 +2,8 @@
 # they run on whichever driver and runtime the loader finds.
 
 DEVICE_TESTS := $(BUILD)/tests/device $(BUILD)/tests/device-unlinked
-PLUGINS := $(addprefix $(BUILD)/tests/plugins/,libplugin.so libnccl.so libc10_cuda.so libuct_cuda.so)
+PLUGINS := $(addprefix $(BUILD)/tests/plugins/,libplugin.so libnccl.so libc10_cuda.so libuct_cuda.so \
+    libtorch_cuda.so)
 HARNESS := $(BUILD)/debug/tests/preload/harness.o
 
 .PHONY: check-device

@@ -176,7 +176,7 @@ static void use_block(struct thread *thread, struct block *block)
     drop_stream(stream);
 }
 
-void step_on_block(struct thread *thread, int device)
+static void change_block(struct thread *thread, int device)
 {
     struct block *block = &program.devices[device].blocks[random_below(&thread->seed, BLOCKS)];
 
@@ -189,4 +189,15 @@ void step_on_block(struct thread *thread, int device)
     else
         free_block(thread, block);
     ok(pthread_mutex_unlock(&block->lock));
+}
+
+/* A strict capture bars even stream-ordered calls on other streams, unless the thread relaxes. */
+void step_on_block(struct thread *thread, int device)
+{
+    CUstreamCaptureMode mode =
+        thread->is_restricted ? CU_STREAM_CAPTURE_MODE_RELAXED : thread->mode;
+
+    ok(cuThreadExchangeStreamCaptureMode(&mode));
+    change_block(thread, device);
+    ok(cuThreadExchangeStreamCaptureMode(&mode));
 }

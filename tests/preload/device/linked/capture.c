@@ -1,4 +1,6 @@
 /* Graph capture: nothing that the library does may break one, or end up in one. */
+#include <dlfcn.h>
+
 #include "tests/preload/device/linked/support.h"
 
 TEST(async_allocations_in_a_capture_become_graph_nodes)
@@ -17,13 +19,18 @@ TEST(async_allocations_in_a_capture_become_graph_nodes)
     expect_stamp(result, SMALL, 4);
 }
 
-/* Growth, events and queries: all that a miss on a second stream can lead to. */
+/* Growth, events and queries: all that a miss on a second stream can lead to. A strict capture
+ * bars these calls, unless the thread relaxes. */
 static void churn(void *streams)
 {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+
+    ok(cuThreadExchangeStreamCaptureMode(&mode));
     for (size_t size = SMALL; size <= 2 * LARGE; size *= 4)
         for (int i = 0; i < 2; i++)
             ok(cuMemFreeAsync(new_async_block(size, ((CUstream *)streams)[i]),
                               ((CUstream *)streams)[i]));
+    ok(cuThreadExchangeStreamCaptureMode(&mode));
 }
 
 TEST(allocating_on_other_streams_breaks_no_capture)
@@ -200,5 +207,46 @@ TEST(pooling_resumes_when_a_capturing_stream_is_destroyed)
 
     begin_capture(stream);
     ok(cuStreamDestroy(stream));
+    expect(is_pooled(new_block(SMALL)) == under_library());
+}
+
+static uint64_t questions_about_streams(void)
+{
+    return SIMULATOR(gpusim_calls)("cuStreamGetCtx") + SIMULATOR(gpusim_calls)("cuStreamGetFlags") +
+           SIMULATOR(gpusim_calls)("cuStreamGetGreenCtx");
+}
+
+TEST(a_stream_that_first_allocates_in_a_capture_is_asked_nothing)
+{
+    CUstream origin;
+
+    use_device(0);
+    ok(cuStreamCreate(&origin, CU_STREAM_DEFAULT));
+    CUstream joiner = new_stream();
+    begin_capture(origin);
+    follow(joiner, origin);
+
+    uint64_t before = questions_about_streams();
+    ok(cuMemFreeAsync(new_async_block(SMALL, origin), origin));
+    ok(cuMemFreeAsync(new_async_block(SMALL, joiner), joiner));
+    follow(origin, joiner);
+    expect_that(questions_about_streams(), ==, before);
+    expect_that(end_and_launch(origin), ==, 4);
+}
+
+TEST(a_free_during_a_capture_for_graphics_breaks_nothing)
+{
+    CUresult (*begin)(CUstream, void *), (*end)(CUstream);
+
+    use_device(0);
+    (void)SIMULATOR(gpusim_calls);
+    *(void **)&begin = dlsym(RTLD_DEFAULT, "cuStreamBeginCaptureToCig");
+    *(void **)&end = dlsym(RTLD_DEFAULT, "cuStreamEndCaptureToCig");
+    CUstream stream = new_stream();
+    CUdeviceptr block = new_block(SMALL);
+
+    ok(begin(stream, NULL));
+    ok(cuMemFree(block));
+    ok(end(stream));
     expect(is_pooled(new_block(SMALL)) == under_library());
 }

@@ -54,7 +54,7 @@ TEST(contexts_of_one_device_keep_their_own_blocks_and_events)
     expect_safe_from(trap, block, LARGE, second_stream);
 }
 
-TEST(allocations_in_a_green_context_are_forwarded)
+TEST(allocations_in_a_green_context_are_forwarded, "GPUSIM_DRIVER_VERSION=12080")
 {
     CUdevResource whole, part;
     CUdevResourceDesc description;

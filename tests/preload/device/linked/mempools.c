@@ -209,3 +209,47 @@ TEST(a_programs_own_pool_is_charged_to_the_pools_device, TWO_DEVICES " GPUPOOL_L
     new_block(60 * MIB);
     refused(cuMemAllocFromPoolAsync(&block, 6 * MIB, foreign, NULL), OUT_OF_MEMORY);
 }
+
+static void count_idle_memory_once(void)
+{
+    size_t free, total;
+
+    use_device(0);
+    (void)SIMULATOR(gpusim_calls);
+    for (int keeps = 0; keeps < 2; keeps++) {
+        set_attribute(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, keeps ? UINT64_MAX : 0);
+        ok(cuMemFreeAsync(new_async_block(40 * MIB, NULL), NULL));
+        ok(cuCtxSynchronize());
+        ok(cuMemGetInfo(&free, &total));
+        expect_that(free + ATTRIBUTE(RESERVED_MEM_CURRENT), ==, total);
+        expect(keeps ? free < total : free == total);
+    }
+    ok(cuMemFreeAsync(new_async_block(free, NULL), NULL));
+    ok(cuCtxSynchronize());
+    ok(cuMemGetInfo(&free, &total));
+    expect_that(free + ATTRIBUTE(RESERVED_MEM_CURRENT), <=, total);
+}
+
+TEST(idle_memory_is_free_or_reserved_but_not_both)
+{
+    count_idle_memory_once();
+}
+
+TEST(idle_memory_is_counted_once_under_a_limit_too, "GPUPOOL_LIMIT=1G")
+{
+    count_idle_memory_once();
+}
+
+TEST(the_reserved_high_fits_in_the_device, "GPUSIM_MEMORY=1G")
+{
+    size_t total;
+
+    use_device(0);
+    ok(cuDeviceTotalMem(&total, 0));
+    ok(cuMemFreeAsync(new_async_block(900 * MIB, NULL), NULL));
+    ok(cuCtxSynchronize());
+    for (int i = 0; i < 8; i++)
+        new_async_block(100 * MIB, NULL);
+    expect_that(ATTRIBUTE(RESERVED_MEM_HIGH), >=, 900 * MIB);
+    expect_that(ATTRIBUTE(RESERVED_MEM_HIGH), <=, total);
+}

@@ -283,3 +283,29 @@ TEST(threads_that_come_and_go_leave_no_records_behind)
     }
     expect_that(resident_bytes(), <, before + 6 * MIB);
 }
+
+static bool does_a_legacy_free_cost_an_event(void)
+{
+    uint64_t before = SIMULATOR(gpusim_calls)("cuEventRecord");
+
+    ok(cuMemFreeAsync(new_async_block(SMALL, NULL), NULL));
+    return SIMULATOR(gpusim_calls)("cuEventRecord") > before;
+}
+
+TEST(blocking_streams_cost_events_only_until_they_and_their_work_are_gone, .library_only = true)
+{
+    use_device(0);
+    CUstream idle = new_blocking_stream(), busy = new_blocking_stream();
+
+    expect(does_a_legacy_free_cost_an_event());
+    ok(cuCtxSynchronize());
+    ok(cuStreamDestroy(idle));
+    expect(!does_a_legacy_free_cost_an_event());
+
+    struct stall held = stall(busy);
+    ok(cuStreamDestroy(busy));
+    expect(does_a_legacy_free_cost_an_event());
+    lift(held);
+    ok(cuCtxSynchronize());
+    expect(!does_a_legacy_free_cost_an_event());
+}

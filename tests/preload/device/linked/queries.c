@@ -163,3 +163,88 @@ TEST(a_limit_above_the_device_changes_neither_figure, "GPUPOOL_LIMIT=1T")
     expect_that(total, ==, own_total);
     expect_that(free_bytes(), <=, total);
 }
+
+TEST(pytorchs_pinned_cache_is_not_pooled_again, "GPUPOOL_POOL=all")
+{
+    void *block;
+
+    ok(load_plugin("libtorch_cuda.so")->allocate_pinned(&block, SMALL));
+    expect(!is_pooled((CUdeviceptr)block));
+    ok(load_plugin("libplugin.so")->allocate_pinned(&block, SMALL));
+    expect(is_pooled((CUdeviceptr)block) == under_library());
+    expect(is_pooled_for("libtorch_cuda.so") == under_library());
+}
+
+TEST(unloading_libraries_leaves_no_records_behind)
+{
+    size_t before = 0;
+
+    skip_if_sanitized("the sanitizer keeps what the loader frees");
+    use_device(0);
+    load_plugin("libplugin.so");
+    for (int round = 0; round < 1000; round++) {
+        before = round == 100 ? resident_bytes() : before;
+        ok(dlclose(dlopen("$ORIGIN/plugins/libnccl.so", RTLD_NOW)));
+        ok(cuMemFreeAsync(new_async_block(SMALL, NULL), NULL));
+    }
+    expect_that(resident_bytes(), <, before + 2 * MIB);
+}
+
+TEST(attributes_agree_with_calls, ARENA)
+{
+    CUmemGenericAllocationHandle handle;
+
+    use_device(0);
+    CUdeviceptr block = new_async_block(SMALL, NULL);
+    expect_that(attribute_of(block, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE), ==, 0);
+    refused(cuMemRetainAllocationHandle(&handle, (void *)block), INVALID_VALUE);
+    refused(cuMemRetainAllocationHandle(&handle, (void *)new_block(SMALL)), INVALID_VALUE);
+}
+
+TEST(gaps_between_live_blocks_are_not_said_to_be_free, "GPUSIM_MEMORY=256M")
+{
+    CUdeviceptr blocks[64];
+
+    use_device(0);
+    (void)SIMULATOR(gpusim_calls);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = new_block(MIB / 2);
+    for (size_t i = 0; i < COUNT_OF(blocks); i += 2)
+        ok(cuMemFree(blocks[i]));
+    new_block(free_bytes());
+}
+
+TEST(most_growths_do_not_ask_what_is_free)
+{
+    use_device(0);
+    for (int i = 0; i < 20; i++)
+        new_block(32 * MIB);
+    expect_that(SIMULATOR(gpusim_calls)("cuMemGetInfo"), <=, 1);
+}
+
+static void fail_twice(const char *query)
+{
+    for (uint64_t call = 1; under_library() && call <= 2; call++)
+        SIMULATOR(gpusim_fail_named)(query, call, CUDA_ERROR_NOT_SUPPORTED);
+}
+
+TEST(a_call_does_not_fail_because_a_query_of_ours_did)
+{
+    use_device(0);
+    fail_twice("cuCtxGetDevice");
+    ok(cuMemFree(new_block(SMALL)));
+    fail_twice("cuMemGetInfo");
+    CUdeviceptr pooled = new_async_block(SMALL, NULL);
+    expect(is_pooled(pooled) == under_library());
+
+    CUstream stream = new_stream();
+    fail_twice("cuStreamGetCtx");
+    CUdeviceptr forwarded = new_async_block(SMALL, stream);
+    fail_twice("cuStreamGetCtx");
+    ok(cuMemFreeAsync(pooled, stream));
+    fail_twice("cuStreamGetCtx");
+    begin_capture(stream);
+    end_and_launch(stream);
+    ok(cuMemFreeAsync(forwarded, stream));
+    expect(!SIMULATOR(gpusim_failure_pending)());
+}

@@ -1,0 +1,107 @@
+#include "pool/device/blocking.h"
+
+#include "pool/device/capture.h"
+
+static struct {
+    struct lock lock;    /* no other is taken under it */
+    struct map live;     /* from each created stream to its context */
+    struct map departed; /* from a context to the number of its latest departure */
+    uintptr_t departures;
+    unsigned threads;
+    bool has_departed; /* may be read without the lock */
+    bool has_lost_count;
+} blocking;
+
+static void recount_and_unlock(void)
+{
+    size_t doubled = blocking.departed.count + blocking.threads + blocking.has_lost_count;
+
+    store_relaxed(&devices.blocking_streams, (unsigned)(blocking.live.count + 2 * doubled));
+    store_relaxed(&blocking.has_departed, blocking.departed.count > 0);
+    lock_release(&blocking.lock);
+}
+
+/* The forking thread may be among those counted. */
+void blocking_forget_all(void)
+{
+    blocking = (__typeof__(blocking)){.threads = blocking.threads};
+    devices.blocking_streams = 2 * blocking.threads;
+}
+
+CUresult devices_create_stream(const CUstream *stream, unsigned flags, const struct call *call)
+{
+    CUcontext context;
+
+    TRY(call->make(call));
+    if (flags & CU_STREAM_NON_BLOCKING)
+        return CUDA_SUCCESS;
+
+    bool is_known = context_current(&context) == CUDA_SUCCESS;
+    lock_acquire(&blocking.lock);
+    blocking.has_lost_count |= !is_known || !map_put(&blocking.live, (uintptr_t)*stream, context);
+    recount_and_unlock();
+    return CUDA_SUCCESS;
+}
+
+void blocking_count_thread(int change)
+{
+    lock_acquire(&blocking.lock);
+    blocking.threads += change;
+    recount_and_unlock();
+}
+
+void blocking_depart(CUcontext context)
+{
+    if (!context)
+        return;
+    lock_acquire(&blocking.lock);
+    store_relaxed(&blocking.departures, blocking.departures + 1);
+    blocking.has_lost_count |=
+        !map_put(&blocking.departed, (uintptr_t)context, (void *)blocking.departures);
+    recount_and_unlock();
+}
+
+void blocking_see_off(CUstream stream)
+{
+    lock_acquire(&blocking.lock);
+    CUcontext context = map_get(&blocking.live, (uintptr_t)stream);
+    lock_release(&blocking.lock);
+
+    if (!context)
+        return;
+    if (capture_is_underway() || RELAXED(DRIVER(cuStreamQuery)(stream)) != CUDA_SUCCESS)
+        blocking_depart(context);
+    lock_acquire(&blocking.lock);
+    map_remove(&blocking.live, (uintptr_t)stream);
+    recount_and_unlock();
+}
+
+uintptr_t blocking_mark(void)
+{
+    return load_relaxed(&blocking.departures);
+}
+
+void blocking_settle(CUcontext context, uintptr_t mark)
+{
+    if (likely(!load_relaxed(&blocking.has_departed)))
+        return;
+    lock_acquire(&blocking.lock);
+    if ((uintptr_t)map_get(&blocking.departed, (uintptr_t)context) <= mark)
+        map_remove(&blocking.departed, (uintptr_t)context);
+    recount_and_unlock();
+}
+
+static bool is_same(void *context, void *other)
+{
+    return context == other;
+}
+
+void blocking_forget_context(CUcontext context)
+{
+    if (!context)
+        return;
+    lock_acquire(&blocking.lock);
+    map_drop_if(&blocking.live, is_same, context);
+    map_remove(&blocking.departed, (uintptr_t)context);
+    recount_and_unlock();
+}

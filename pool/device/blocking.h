@@ -1,0 +1,28 @@
+/* Counts the streams that are ordered with the legacy one, in devices.blocking_streams. While there
+ * may be two, each free on the legacy stream costs an event.
+ *
+ * The count errs on the high side. A thread that uses its per-thread stream counts as two, since
+ * others may do so unseen. So does a context in which a blocking stream has gone with work pending,
+ * until that work is known to be over. These functions may be called under a device's lock. */
+#ifndef POOL_DEVICE_BLOCKING_H
+#define POOL_DEVICE_BLOCKING_H
+
+#include "pool/device/device.h"
+
+/* The stream is about to be destroyed. This one calls the driver, so no lock may be held. */
+void blocking_see_off(CUstream stream);
+
+/* A thread has begun to use its per-thread stream (1), or has ended (-1). */
+void blocking_count_thread(int change);
+
+/* A blocking stream of `context`, which may be NULL, has gone and may have left work. */
+void blocking_depart(CUcontext context);
+
+/* A wait for a context, or for its legacy stream, covers the departures before its `mark`. */
+uintptr_t blocking_mark(void);
+void blocking_settle(CUcontext context, uintptr_t mark);
+
+void blocking_forget_context(CUcontext context);
+void blocking_forget_all(void);
+
+#endif

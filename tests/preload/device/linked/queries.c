@@ -224,6 +224,8 @@ TEST(most_growths_do_not_ask_what_is_free)
 
 static void fail_twice(const char *query)
 {
+    if (SIMULATOR(gpusim_failure_pending)())
+        fail_at(__FILE__, __LINE__, "the query before %s was never made", query);
     for (uint64_t call = 1; under_library() && call <= 2; call++)
         SIMULATOR(gpusim_fail_named)(query, call, CUDA_ERROR_NOT_SUPPORTED);
 }

@@ -21,7 +21,8 @@ uint64_t gpusim_calls(const char *base_name);
  * The next call is number 1; 0 disarms. */
 void gpusim_fail_call(uint64_t nth, CUresult error);
 
-/* As gpusim_fail_call, counting only calls to `base_name`. Each name is armed on its own. */
+/* As gpusim_fail_call, counting only calls to `base_name`. Each name is armed on its own. With
+ * UINT64_MAX for `nth`, every such call fails. */
 void gpusim_fail_named(const char *base_name, uint64_t nth, CUresult error);
 
 /* Whether some armed failure has yet to happen. */

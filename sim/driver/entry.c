@@ -49,7 +49,9 @@ static CUresult injected_failure(const struct entry *entry)
     for (size_t i = fault_count; i-- > 0;) {
         struct fault *fault = &faults[i];
         bool matches = !fault->base_name[0] || strcmp(fault->base_name, entry->base_name) == 0;
-        if (matches && --fault->countdown == 0) {
+        if (matches && fault->countdown == UINT64_MAX) {
+            result = fault->error;
+        } else if (matches && --fault->countdown == 0) {
             result = fault->error;
             remove_fault(i);
         }

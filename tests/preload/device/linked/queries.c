@@ -222,31 +222,28 @@ TEST(most_growths_do_not_ask_what_is_free)
     expect_that(SIMULATOR(gpusim_calls)("cuMemGetInfo"), <=, 1);
 }
 
-static void fail_twice(const char *query)
+static void keep_refusing(const char *query)
 {
-    if (SIMULATOR(gpusim_failure_pending)())
-        fail_at(__FILE__, __LINE__, "the query before %s was never made", query);
-    for (uint64_t call = 1; under_library() && call <= 2; call++)
-        SIMULATOR(gpusim_fail_named)(query, call, CUDA_ERROR_NOT_SUPPORTED);
+    SIMULATOR(gpusim_fail_named)(query, UINT64_MAX, CUDA_ERROR_NOT_SUPPORTED);
 }
 
 TEST(a_call_does_not_fail_because_a_query_of_ours_did)
 {
     use_device(0);
-    fail_twice("cuCtxGetDevice");
-    ok(cuMemFree(new_block(SMALL)));
-    fail_twice("cuMemGetInfo");
+    keep_refusing("cuMemGetInfo");
     CUdeviceptr pooled = new_async_block(SMALL, NULL);
     expect(is_pooled(pooled) == under_library());
 
     CUstream stream = new_stream();
-    fail_twice("cuStreamGetCtx");
+    keep_refusing("cuStreamGetCtx");
     CUdeviceptr forwarded = new_async_block(SMALL, stream);
-    fail_twice("cuStreamGetCtx");
+    expect(!is_pooled(forwarded));
     ok(cuMemFreeAsync(pooled, stream));
-    fail_twice("cuStreamGetCtx");
     begin_capture(stream);
     end_and_launch(stream);
     ok(cuMemFreeAsync(forwarded, stream));
-    expect(!SIMULATOR(gpusim_failure_pending)());
+
+    new_context(0);
+    keep_refusing("cuCtxGetDevice");
+    ok(cuMemFree(new_block(SMALL)));
 }

@@ -125,7 +125,7 @@ static void run_short(CUstream a, CUstream b)
 
 static void capture(CUstream origin, CUstream joiner, CUstream other)
 {
-    const CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    const CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     uintptr_t address;
     CUevent event;
     CUgraph graph;

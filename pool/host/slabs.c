@@ -14,6 +14,7 @@
 struct slab {
     _Alignas(CACHE_LINE) struct link link; /* on its shelf, while it has a free block */
     uintptr_t address;
+    size_t size;
     void *span; /* the page heap's record, whose place in the atlas this one has taken */
     uint32_t capacity, free_count;
     uint64_t occupied_words; /* which words of the bitmap aren't zero */
@@ -80,6 +81,7 @@ static struct slab *create(unsigned size_class)
     }
     __atomic_add_fetch(&total_bytes, size, __ATOMIC_RELAXED);
     slab->address = (uintptr_t)memory;
+    slab->size = size;
     slab->span = atlas_record(slab->address);
     slab->capacity = slab->free_count = (uint32_t)(size / class_size(size_class));
 
@@ -94,10 +96,8 @@ static struct slab *create(unsigned size_class)
 
 static void destroy(struct slab *slab)
 {
-    size_t size = slab_size(tag_class(atlas_tag(slab->address)));
-
-    __atomic_sub_fetch(&total_bytes, size, __ATOMIC_RELAXED);
-    for (size_t offset = 0; offset < size; offset += TILE)
+    __atomic_sub_fetch(&total_bytes, slab->size, __ATOMIC_RELAXED);
+    for (size_t offset = 0; offset < slab->size; offset += TILE)
         atlas_set(slab->address + offset, offset ? NULL : slab->span, 0);
     pages_free((void *)slab->address);
 

@@ -1,13 +1,18 @@
 #include "base/message.h"
 
 #include <errno.h>
+#include <linux/fs.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/signals.h"
 
 /* Under PIPE_BUF, so that lines from many ranks don't interleave. */
 #define LONGEST_LINE 1024
@@ -15,8 +20,62 @@
 
 static enum log_level shown_level = LOG_WARN;
 
+#define NO_FILE 1
+
+static uint64_t stderr_identity; /* 0 until it is noted */
+static pid_t stderr_owner;
+
+/* A number for the file at descriptor 2. The generation tells a deleted file from the next one to
+ * get its inode. One word needs no lock. */
+static uint64_t identify_stderr(void)
+{
+    const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
+    int saved_errno = errno;
+    uint64_t identity = NO_FILE;
+    long generation = 0;
+    struct stat status;
+
+    if (fstat(STDERR_FILENO, &status) == 0) {
+        if (S_ISREG(status.st_mode))
+            syscall(SYS_ioctl, STDERR_FILENO, FS_IOC_GETVERSION, &generation);
+        identity = ((status.st_dev * odd + (uint64_t)generation) * odd + status.st_ino) << 2 | 2;
+    }
+    errno = saved_errno;
+    return identity;
+}
+
+static void note_stderr(void)
+{
+    if (!load_relaxed(&stderr_identity))
+        store_relaxed(&stderr_identity, identify_stderr());
+}
+
+static bool has_own_stderr(void)
+{
+    note_stderr();
+
+    uint64_t identity = identify_stderr();
+    return identity != NO_FILE && identity == load_relaxed(&stderr_identity);
+}
+
+void message_start(void)
+{
+    note_stderr();
+    store_relaxed(&stderr_owner, getpid());
+}
+
+/* A vfork child has descriptors of its own, but its parent's memory. */
+void message_follow_stderr(void)
+{
+    pid_t owner = load_relaxed(&stderr_owner);
+
+    if (!owner || owner == getpid())
+        store_relaxed(&stderr_identity, identify_stderr());
+}
+
 void message_set_level(enum log_level level)
 {
+    note_stderr();
     shown_level = level;
 }
 
@@ -42,7 +101,7 @@ int process_rank(void)
 /* A program that never writes to its standard error must not die because we did. */
 static void write_without_sigpipe(const char *line, size_t length)
 {
-    sigset_t only_sigpipe, old_mask, pending;
+    sigset_t only_sigpipe, pending;
     ssize_t written;
     int cancel_state;
 
@@ -50,14 +109,15 @@ static void write_without_sigpipe(const char *line, size_t length)
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     sigemptyset(&only_sigpipe);
     sigaddset(&only_sigpipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &only_sigpipe, &old_mask);
+
+    uint64_t old_mask = signals_mask(SIG_BLOCK, signal_bit(SIGPIPE));
     sigpending(&pending);
     do
         written = write(STDERR_FILENO, line, length);
     while (written < 0 && errno == EINTR);
     if (written < 0 && errno == EPIPE && !sigismember(&pending, SIGPIPE))
         sigtimedwait(&only_sigpipe, NULL, &(struct timespec){0});
-    pthread_sigmask(SIG_SETMASK, &old_mask, NULL);
+    signals_mask(SIG_SETMASK, old_mask);
     pthread_setcancelstate(cancel_state, NULL);
 }
 
@@ -74,7 +134,8 @@ PRINTF_LIKE(1, 0) static void print(const char *format, va_list arguments)
         if ((unsigned char)line[length] < ' ' || line[length] == '\x7f')
             line[length] = '?';
     line[length++] = '\n';
-    write_without_sigpipe(line, length);
+    if (has_own_stderr())
+        write_without_sigpipe(line, length);
     errno = saved_errno;
 }
 

@@ -1,6 +1,10 @@
 /* Lines on standard error, each marked with the process that wrote it. Safe inside malloc: a
  * message is one write, without stdio's locks, and changes neither errno nor the process's fate
- * when nobody is reading. Control characters are shown as '?', and a long line is cut. */
+ * when nobody is reading. Control characters are shown as '?', and a long line is cut.
+ *
+ * A program may close descriptor 2 and get that number for a file of data. So a line is dropped
+ * unless the descriptor is still the file that it was at the start. No copy of it is kept, which
+ * would hold a pipe open. */
 #ifndef BASE_MESSAGE_H
 #define BASE_MESSAGE_H
 
@@ -15,6 +19,12 @@ enum log_level {
 
 /* Messages above `level` are dropped. It starts as LOG_WARN. */
 void message_set_level(enum log_level level);
+
+/* Notes which file is standard error, unless that is known. Also to be called in a forked child. */
+void message_start(void);
+
+/* The program has put another file in the place of standard error, on purpose. */
+void message_follow_stderr(void);
 
 void message(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 

@@ -1,6 +1,8 @@
 #include "cli/child.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +14,7 @@
 #include "cli/program.h"
 
 #define EXIT_SIGNALLED 128
+#define TENDING_NS 50000000
 
 /* Those of job control are left to act on us too, so that the shell sees the job stop. */
 static sigset_t awaited_signals(void)
@@ -46,7 +49,28 @@ static bool has_reached_child(const siginfo_t *info, pid_t child)
     return info->si_signo == SIGINT || info->si_signo == SIGQUIT || info->si_signo == SIGWINCH;
 }
 
-int child_run(char **words)
+/* Our copy of a pipe would hide from its other end that the program has closed it. The standard
+ * three are replaced, so that no file that we open gets their numbers. */
+static void let_go_of_descriptors(bool needs_stderr)
+{
+    DIR *list = opendir("/proc/self/fd");
+
+    if (list) {
+        for (const struct dirent *entry; (entry = readdir(list));) {
+            int descriptor = (int)strtol(entry->d_name, NULL, 10);
+
+            if (descriptor > STDERR_FILENO && descriptor != dirfd(list))
+                close(descriptor);
+        }
+        closedir(list);
+    }
+    for (int descriptor = 0; descriptor <= STDERR_FILENO - needs_stderr; descriptor++) {
+        close(descriptor);
+        open("/dev/null", O_RDWR);
+    }
+}
+
+int child_run(char **words, struct child_watch watch)
 {
     sigset_t awaited = awaited_signals(), old_mask;
     struct sigaction old_action;
@@ -68,12 +92,16 @@ int child_run(char **words)
         become(words, parent);
     }
 
+    let_go_of_descriptors(watch.needs_stderr);
     while (waitpid(child, &status, WNOHANG) != child) {
         siginfo_t info;
-        int number = sigwaitinfo(&awaited, &info);
+        int number = sigtimedwait(&awaited, &info,
+                                  watch.tend ? &(struct timespec){.tv_nsec = TENDING_NS} : NULL);
 
         if (number > 0 && number != SIGCHLD && !has_reached_child(&info, child))
             kill(child, number);
+        if (watch.tend)
+            watch.tend(watch.context, child);
     }
     return status;
 }

@@ -12,6 +12,7 @@
 #include "cli/child.h"
 #include "cli/command.h"
 #include "cli/preload.h"
+#include "cli/scratch.h"
 #include "cli/tensors.h"
 #include "cli/traces.h"
 #include "trace/path.h"
@@ -41,26 +42,16 @@ static char *pattern_under(const char *folder, const char *pattern)
     return whole;
 }
 
-/* Returns a new private directory, or NULL. */
-static char *make_scratch(void)
-{
-    const char *parent = getenv("TMPDIR");
-    char *scratch = string_new("%s/gpupool-XXXXXX", parent && *parent == '/' ? parent : P_tmpdir);
-
-    if (mkdtemp(scratch))
-        return scratch;
-    say("there will be no summary: can't make %s: %s", scratch, strerror(errno));
-    free(scratch);
-    return NULL;
-}
-
-/* The path is made absolute, as the program's children may start in other directories. */
+/* The path is made absolute, as the program's children may start in other directories. A
+ * child that outlives us must not make the scratch directory again, which "/./" sees to. */
 static char *set_trace_variable(const char *given, const char *scratch)
 {
     char *folder = *given && *given != '/' ? getcwd(NULL, 0) : NULL, *pattern;
 
-    if (scratch || folder)
-        pattern = pattern_under(scratch ? scratch : folder, given);
+    if (scratch)
+        pattern = pattern_under(scratch, "./");
+    else if (folder)
+        pattern = pattern_under(folder, given);
     else
         pattern = string_new("%s", given);
     if (*pattern)
@@ -73,14 +64,6 @@ struct summary {
     bool names_processes, ran_out;
     size_t seen;
 };
-
-static bool ran_out(const struct recording *recording)
-{
-    for (uint32_t i = 0; i < TRACE_LANES; i++)
-        if (recording->lanes[i] && recording->lanes[i]->totals.failures)
-            return true;
-    return false;
-}
 
 /* PyTorch's own errors are counted once, with the tensors. */
 static struct summary_line summarise_lane(const struct recorded_lane *lane)
@@ -98,8 +81,8 @@ static bool summarise(const char *name, struct recording *recording, void *conte
     char who[48] = "";
 
     (void)name;
-    summary->ran_out |= ran_out(recording);
-    if (summary->seen++ >= MOST_PROCESSES_SHOWN && !ran_out(recording))
+    summary->ran_out |= ran_out_of_memory(recording);
+    if (summary->seen++ >= MOST_PROCESSES_SHOWN && !ran_out_of_memory(recording))
         return false;
 
     if (summary->names_processes && header->rank < 0)
@@ -126,7 +109,7 @@ static bool died_unasked(int status)
 }
 
 /* Returns true if the traces may explain a failure. */
-static bool print_summary(const struct trace_list *traces, int status)
+static bool print_summary(const struct trace_list *traces, size_t removed_count, int status)
 {
     struct summary summary = {.names_processes = traces->count > 1};
 
@@ -134,7 +117,11 @@ static bool print_summary(const struct trace_list *traces, int status)
         say("the program was ended by signal %d (%s)", WTERMSIG(status),
             strsignal(WTERMSIG(status)));
     traces_visit(traces, summarise, &summary);
-    if (traces->count > MOST_PROCESSES_SHOWN)
+    if (removed_count)
+        say("%zu processes in all; the traces of %zu lesser ones were dropped, which --trace would "
+            "keep",
+            traces->count + removed_count, removed_count);
+    else if (traces->count > MOST_PROCESSES_SHOWN)
         say("%zu processes in all", traces->count);
     return died_unasked(status) || (summary.ran_out && status != 0);
 }
@@ -157,15 +144,17 @@ static int obstacle_to(const char *pattern)
     return 0;
 }
 
-static void explain_no_trace(const char *pattern, int status, bool was_asked_for)
+/* A process that changed its user, cleared its environment or is linked statically leaves as little
+ * as one that allocated nothing. */
+static void explain_no_trace(const char *pattern, int status)
 {
     int obstacle = obstacle_to(pattern);
 
     if (obstacle)
         say("there is no trace or summary: can't write %s: %s", pattern, strerror(obstacle));
     else if (status == 0)
-        say("nothing to report%s: no device memory was allocated, and little host memory",
-            was_asked_for ? ", and no trace was written" : "");
+        say("there is no summary, and no trace was written or left: the program may have "
+            "allocated too little to record, run without the library, or been unable to write one");
 }
 
 static void point_to(const struct trace_list *traces)
@@ -178,46 +167,46 @@ static void point_to(const struct trace_list *traces)
     say("for who held the memory: gpupool report %.*s", length, first);
 }
 
-static void remove_scratch(const char *scratch, const struct trace_list *traces)
+static void prune(void *scratch, pid_t program)
 {
-    for (size_t i = 0; i < traces->count; i++)
-        unlink(traces->items[i].path);
-    rmdir(scratch);
+    scratch_prune(scratch, program);
 }
 
 static int run(const struct arguments *arguments)
 {
     const struct options *options = process_options();
     struct trace_list traces = {0};
+    struct scratch scratch = {0};
 
     if (!preload_library())
         return EXIT_FAILURE;
     if (arguments->flags[FLAG_TENSORS])
         tensors_route();
 
-    bool wants_summary = options->log != LOG_QUIET;
-    char *scratch = wants_summary && !options->trace[0] ? make_scratch() : NULL;
-    char *pattern = set_trace_variable(options->trace, scratch);
+    bool wants_summary = options->log != LOG_QUIET, is_telling = false;
+    if (wants_summary && !options->trace[0])
+        scratch_open(&scratch);
+
+    char *pattern = set_trace_variable(options->trace, scratch.path);
     uint64_t start = clock_unix_ns();
-    int status = child_run(arguments->operands);
+    int status =
+        child_run(arguments->operands,
+                  (struct child_watch){wants_summary, scratch.path ? prune : NULL, &scratch});
 
+    if (scratch.path) {
+        free(pattern);
+        pattern = pattern_under(scratch.path, "");
+    }
     if (wants_summary && *pattern) {
-        trace_list_add_written(&traces, pattern, scratch ? 0 : start);
-
-        bool is_telling = print_summary(&traces, status) && traces.count;
+        trace_list_add_written(&traces, pattern, scratch.path ? 0 : start);
+        is_telling = print_summary(&traces, scratch.removed_count, status) && traces.count;
         if (!traces.count)
-            explain_no_trace(pattern, status, !scratch);
-        if (scratch && is_telling) {
-            free(scratch);
-            scratch = NULL;
-        }
-        if (!scratch)
+            explain_no_trace(pattern, status);
+        if (is_telling || !scratch.path)
             point_to(&traces);
     }
-    if (scratch)
-        remove_scratch(scratch, &traces);
+    scratch_close(&scratch, is_telling);
     trace_list_clear(&traces);
-    free(scratch);
     free(pattern);
     child_end_likewise(status);
 }

@@ -42,7 +42,7 @@ static bool replace_copy(struct autosave *save, struct store *store)
     if (descriptor < 0)
         return false;
 
-    bool succeeded = store_may_write_to(load_acquire(&store->header->size)) &&
+    bool succeeded = store_may_write_to(load_acquire(&store->size)) &&
                      snapshot_copy(store_descriptor(store), descriptor) &&
                      snapshot_mark_saved(descriptor) && fstat(descriptor, &status) == 0 &&
                      rename(draft, save->path) == 0;

@@ -9,6 +9,10 @@
 
 /* A longer path loses its beginning. */
 #define LONGEST_PATH 100
+#define LONGEST_FUNCTION 40
+
+/* A path is read into this much of what may be a small stack. */
+#define PATH_ROOM 1024
 
 /* Fewer blocks than this are no pile. */
 #define SMALLEST_PILE 8
@@ -29,14 +33,17 @@ static uint32_t culprit_of(const struct sites *sites, uint32_t site)
     enum merit best = MERIT_RUNTIME;
     uint32_t culprit = site;
 
-    for (; site && best != MERIT_OWN_PYTHON; site = sites_frame(sites, site)->caller) {
-        const struct file_site *frame = sites_frame(sites, site);
-        enum merit merit = blame_merit(frame->type, sites_text(sites, frame->file));
+    while (site && best != MERIT_OWN_PYTHON) {
+        struct file_site frame = sites_frame(sites, site);
+        char path[PATH_ROOM];
+        enum merit merit =
+            blame_merit(frame.type, sites_text(sites, frame.file, path, sizeof(path)));
 
         if (merit > best) {
             best = merit;
             culprit = site;
         }
+        site = frame.caller;
     }
     return culprit;
 }
@@ -47,27 +54,33 @@ static void name_frame(const struct sites *sites, uint32_t site, struct trace_na
     if (!site)
         return;
 
-    const struct file_site *frame = sites_frame(sites, site);
-    const char *path = sites_text(sites, frame->file);
-    size_t cut = size_excess(strlen(path), LONGEST_PATH);
-    if (frame->type == SITE_PYTHON)
-        snprintf(name->text, sizeof(name->text), "%.40s (%s%s:%" PRIu64 ")",
-                 sites_text(sites, frame->name), cut ? "..." : "", path + cut, frame->position);
-    else if (frame->type == SITE_NATIVE)
+    struct file_site frame = sites_frame(sites, site);
+    char path[PATH_ROOM], function[LONGEST_FUNCTION + 1];
+    size_t cut =
+        size_excess(strlen(sites_text(sites, frame.file, path, sizeof(path))), LONGEST_PATH);
+    if (frame.type == SITE_PYTHON)
+        snprintf(name->text, sizeof(name->text), "%s (%s%.100s:%" PRIu64 ")",
+                 sites_text(sites, frame.name, function, sizeof(function)), cut ? "..." : "",
+                 path + cut, frame.position);
+    else if (frame.type == SITE_NATIVE)
         snprintf(name->text, sizeof(name->text), "%.100s+0x%" PRIx64, basename(path),
-                 frame->position);
+                 frame.position);
 }
 
 void holders_name(const struct sites *sites, uint32_t site, struct trace_name *name)
 {
     name_frame(sites, culprit_of(sites, site), name);
-    while (site && sites_frame(sites, site)->type != SITE_NODE)
-        site = sites_frame(sites, site)->caller;
+    while (site && sites_frame(sites, site).type != SITE_NODE)
+        site = sites_frame(sites, site).caller;
+
+    if (!site)
+        return;
 
     size_t length = strlen(name->text);
-    if (site)
-        snprintf(name->text + length, sizeof(name->text) - length, "%s%s", length ? " in " : "",
-                 sites_text(sites, sites_frame(sites, site)->name));
+    snprintf(name->text + length, sizeof(name->text) - length, "%s", length ? " in " : "");
+    length = strlen(name->text);
+    sites_text(sites, sites_frame(sites, site).name, name->text + length,
+               sizeof(name->text) - length);
 }
 
 /* Returns NULL if there is no memory for it. */
@@ -79,9 +92,9 @@ static struct holder *holder_of(struct tally *tally, const struct sites *sites, 
         return by_site ? by_site->value : NULL;
 
     uint32_t culprit = culprit_of(sites, site);
-    const struct file_site *frame = culprit ? sites_frame(sites, culprit) : &(struct file_site){0};
+    struct file_site frame = sites_frame(sites, culprit);
     struct map_entry *by_line =
-        map_claim(&tally->by_line, stack_mix(stack_mix(0, frame->file), frame->position) | 1);
+        map_claim(&tally->by_line, stack_mix(stack_mix(0, frame.file), frame.position) | 1);
     if (by_line && !by_line->value && (by_line->value = depot_get(&tally->holders)))
         *(struct holder *)by_line->value =
             (struct holder){.culprit = culprit, .least_age = UINT32_MAX};

@@ -5,33 +5,46 @@
 /* Some tens of microseconds. */
 #define FIRST_SPAN_SHIFT 16
 
+/* Bounds a search whose other bound comes from sizes in the file. */
+#define LARGEST_CHUNK (UINT64_C(1) << 40)
+
+/* Sets a total, and its copy in the file. */
+#define set_total(lane, name, value)                 \
+    do {                                             \
+        uint64_t total = (value);                    \
+        store_relaxed(&(lane)->name, total);         \
+        store_relaxed(&(lane)->totals->name, total); \
+    } while (0)
+
 /* Builds the coarser timeline beside the one in force, and then switches to it. */
-static void double_spans(struct file_lane *totals)
+static void double_spans(struct lane *lane)
 {
-    const struct file_span *fine = totals->timeline[totals->span_shift & 1];
-    struct file_span *coarse = totals->timeline[~totals->span_shift & 1];
+    struct file_lane *totals = lane->totals;
+    const struct file_span *fine = totals->timeline[lane->span_shift & 1];
+    struct file_span *coarse = totals->timeline[~lane->span_shift & 1];
 
     for (size_t i = 0; i < TIMELINE_SPANS / 2; i++) {
         coarse[i] = span_merge(fine[2 * i], fine[2 * i + 1]);
         coarse[TIMELINE_SPANS / 2 + i] = (struct file_span){0};
     }
-    commit(&totals->span_shift, totals->span_shift + 1);
+    lane->span_shift++;
+    commit(&totals->span_shift, lane->span_shift);
 }
 
 SLOW_PATH static void begin_span(struct lane *lane, uint64_t time)
 {
     struct file_lane *totals = lane->totals;
-    uint64_t live = totals->live_bytes, reserved = totals->reserved_bytes;
+    uint64_t live = lane->live_bytes, reserved = lane->reserved_bytes;
 
     lane->span->last_live = live;
     lane->span->last_reserved = reserved;
-    while (time >> totals->span_shift >= TIMELINE_SPANS)
-        double_spans(totals);
+    while (time >> lane->span_shift >= TIMELINE_SPANS)
+        double_spans(lane);
 
-    uint64_t position = time >> totals->span_shift;
-    lane->span = &totals->timeline[totals->span_shift & 1][position];
+    uint64_t position = time >> lane->span_shift;
+    lane->span = &totals->timeline[lane->span_shift & 1][position];
     *lane->span = span_merge(*lane->span, (struct file_span){live, live, reserved, 0, 0});
-    lane->span_end = (position + 1) << totals->span_shift;
+    lane->span_end = (position + 1) << lane->span_shift;
     store_calibrate(lane->ring.store);
 }
 
@@ -46,7 +59,7 @@ bool lane_start(struct lane *lane, struct store *store, uint32_t number)
     struct file_lane *totals = store_add(store, shape);
     if (!totals)
         return false;
-    totals->span_shift = FIRST_SPAN_SHIFT;
+    lane->span_shift = totals->span_shift = FIRST_SPAN_SHIFT;
     lane->span = totals->timeline[FIRST_SPAN_SHIFT & 1];
     lane->blocks.shape = (struct file_segment){
         .table = TABLE_BLOCKS, .lane = number, .record_size = sizeof(struct file_block)};
@@ -56,10 +69,10 @@ bool lane_start(struct lane *lane, struct store *store, uint32_t number)
 
 FAST_PATH uint64_t advance(struct lane *lane, uint64_t time)
 {
-    time = size_max(time, lane->totals->last_time + 1);
+    time = size_max(time, lane->last_time + 1);
     if (unlikely(time >= lane->span_end))
         begin_span(lane, time);
-    lane->totals->last_time = time;
+    lane->last_time = lane->totals->last_time = time;
     return time;
 }
 
@@ -67,8 +80,7 @@ bool lane_is_clear(struct lane *lane, struct occasion *occasion)
 {
     if (!occasion->stream)
         occasion->stream = &lane->ring.no_stream;
-    occasion->is_clear = occasion->time < lane->span_end &&
-                         occasion->time > lane->totals->last_time &&
+    occasion->is_clear = occasion->time < lane->span_end && occasion->time > lane->last_time &&
                          ring_has_room(occasion->stream);
     return occasion->is_clear;
 }
@@ -80,7 +92,7 @@ FAST_PATH struct file_event record(struct lane *lane, struct occasion *occasion,
     bool has_room = true;
 
     if (occasion->is_clear) {
-        lane->totals->last_time = occasion->time;
+        lane->last_time = lane->totals->last_time = occasion->time;
     } else {
         occasion->time = advance(lane, occasion->time);
         occasion->stream = ring_stream(&lane->ring, occasion->stream, occasion->time);
@@ -126,7 +138,7 @@ __attribute__((noinline)) static bool add_spare_entry(struct lane *lane)
 
 FAST_PATH bool has_spare_entry(struct lane *lane)
 {
-    return likely(lane->spare != NO_TAG) || add_spare_entry(lane);
+    return lane_has_spare(lane) || add_spare_entry(lane);
 }
 
 FAST_PATH uint32_t add_entry(struct lane *lane, struct file_event event, uint32_t stream)
@@ -164,8 +176,8 @@ static void set_peak(struct lane *lane, uint64_t time)
 {
     struct file_lane *totals = lane->totals;
 
-    store_relaxed(&totals->peak_live_bytes, totals->live_bytes);
-    totals->reserved_at_peak = totals->reserved_bytes;
+    set_total(lane, peak_live_bytes, lane->live_bytes);
+    totals->reserved_at_peak = lane->reserved_bytes;
     totals->pending_at_peak = totals->pending_bytes;
     commit(&totals->peak_time, time);
     if (lane->held != NO_TAG) {
@@ -177,10 +189,8 @@ static void set_peak(struct lane *lane, uint64_t time)
 
 static void set_reserved(struct lane *lane, size_t bytes)
 {
-    struct file_lane *totals = lane->totals;
-
-    store_relaxed(&totals->reserved_bytes, bytes);
-    store_relaxed(&totals->peak_reserved_bytes, size_max(totals->peak_reserved_bytes, bytes));
+    set_total(lane, reserved_bytes, bytes);
+    set_total(lane, peak_reserved_bytes, size_max(lane->peak_reserved_bytes, bytes));
     lane->span->most_reserved = size_max(lane->span->most_reserved, bytes);
 }
 
@@ -198,20 +208,19 @@ FAST_PATH uint32_t allocate(struct lane *lane, struct occasion occasion,
     stream->live_bytes += event.size;
     stream->peak_live_bytes = size_max(stream->peak_live_bytes, stream->live_bytes);
 
-    uint64_t live = totals->live_bytes + event.size;
+    uint64_t live = lane->live_bytes + event.size;
     store_relaxed(&totals->allocations[block->source], totals->allocations[block->source] + 1);
+    store_relaxed(&lane->allocations, lane->allocations + 1);
     totals->allocated_bytes += event.size;
-    store_relaxed(&totals->live_bytes, live);
+    set_total(lane, live_bytes, live);
     if (unlikely(block->source != TRACE_POOLED))
-        set_reserved(lane, totals->reserved_bytes + event.size);
+        set_reserved(lane, lane->reserved_bytes + event.size);
     lane->span->most_live = size_max(lane->span->most_live, live);
 
-    /* A mark may zero it at any moment, and so it is never above the peak. */
-    if (unlikely(live > load_relaxed(&totals->most_since_mark))) {
+    if (unlikely(live > load_relaxed(&totals->most_since_mark)))
         store_relaxed(&totals->most_since_mark, live);
-        if (live > totals->peak_live_bytes)
-            set_peak(lane, event.time);
-    }
+    if (unlikely(live > lane->peak_live_bytes))
+        set_peak(lane, event.time);
     return tag;
 }
 
@@ -229,9 +238,11 @@ void lane_free(struct lane *lane, struct occasion occasion, const struct trace_b
     occasion.site = entry ? entry->site : 0;
     struct file_event event = record(lane, &occasion, block_event(EVENT_FREE, block));
     if (entry) {
-        struct file_stream *owner = likely(entry->stream == occasion.stream->index)
-                                        ? occasion.stream->record
-                                        : ring_stream_record(&lane->ring, entry->stream);
+        uint32_t index = load_relaxed(&entry->stream);
+        struct file_stream *owner =
+            likely(index == occasion.stream->index) || index >= lane->ring.records.count
+                ? occasion.stream->record
+                : ring_stream_record(&lane->ring, index);
 
         owner->live_bytes -= entry->size;
         end_entry(lane, entry, tag, event.time);
@@ -239,10 +250,10 @@ void lane_free(struct lane *lane, struct occasion occasion, const struct trace_b
 
     occasion.stream->record->frees++;
     totals->frees++;
-    uint64_t live = size_excess(totals->live_bytes, event.size);
-    store_relaxed(&totals->live_bytes, live);
+    uint64_t live = size_excess(lane->live_bytes, event.size);
+    set_total(lane, live_bytes, live);
     if (unlikely(block->source != TRACE_POOLED))
-        set_reserved(lane, size_excess(totals->reserved_bytes, event.size));
+        set_reserved(lane, size_excess(lane->reserved_bytes, event.size));
     lane->span->least_live = size_min(lane->span->least_live, live);
 }
 
@@ -266,7 +277,7 @@ uint32_t lane_allocate_by_address(struct lane *lane, struct occasion occasion,
     }
 
     /* Among many blocks, the next entry was last touched long ago. */
-    if (likely(lane->spare != NO_TAG))
+    if (lane_has_spare(lane))
         __builtin_prefetch(lane_entry(lane, lane->spare), 1);
     return tag;
 }
@@ -308,7 +319,7 @@ void lane_grow(struct lane *lane, struct occasion occasion, uintptr_t address, s
     if (has_spare_entry(lane))
         tags_put(&lane->tags, chunk_key(address), size, add_entry(lane, event, 0));
     lane->totals->chunks_got++;
-    set_reserved(lane, lane->totals->reserved_bytes + size);
+    set_reserved(lane, lane->reserved_bytes + size);
 }
 
 void lane_release(struct lane *lane, struct occasion occasion, uintptr_t address, size_t size)
@@ -320,7 +331,7 @@ void lane_release(struct lane *lane, struct occasion occasion, uintptr_t address
     if (tag != NO_TAG)
         end_entry(lane, lane_entry(lane, tag), tag, occasion.time);
     lane->totals->chunks_released++;
-    set_reserved(lane, size_excess(lane->totals->reserved_bytes, size));
+    set_reserved(lane, size_excess(lane->reserved_bytes, size));
 }
 
 void lane_release_range(struct lane *lane, struct occasion occasion, uintptr_t address, size_t size)
@@ -329,7 +340,7 @@ void lane_release_range(struct lane *lane, struct occasion occasion, uintptr_t a
     uint32_t tag;
 
     while (!tags_get(&lane->tags, chunk_key(start)) &&
-           address - start < lane->totals->reserved_bytes)
+           address - start < size_min(lane->reserved_bytes, LARGEST_CHUNK))
         start -= LANE_PAGE;
     while (start < end && (tag = tags_get(&lane->tags, chunk_key(start))) != NO_TAG) {
         uintptr_t chunk_end = start + lane_entry(lane, tag)->size;
@@ -361,11 +372,11 @@ void lane_fail(struct lane *lane, struct occasion occasion, const struct trace_f
     struct file_lane *totals = lane->totals;
 
     record(lane, &occasion, block_event(EVENT_FAIL, &refused));
-    totals->failure[~totals->failures & 1] = (struct file_failure){
+    totals->failure[~lane->failures & 1] = (struct file_failure){
         .time = occasion.time,
         .size = failure->size,
-        .live_bytes = totals->live_bytes,
-        .reserved_bytes = totals->reserved_bytes,
+        .live_bytes = lane->live_bytes,
+        .reserved_bytes = lane->reserved_bytes,
         .largest_free = failure->largest_free,
         .driver_free = failure->driver_free,
         .limit = failure->limit,
@@ -373,7 +384,8 @@ void lane_fail(struct lane *lane, struct occasion occasion, const struct trace_f
         .kind = failure->kind,
     };
     store_relaxed(&lane->failure_time, occasion.time);
-    commit(&totals->failures, totals->failures + 1);
+    store_relaxed(&lane->failures, lane->failures + 1);
+    commit(&totals->failures, lane->failures);
 }
 
 void lane_retry(struct lane *lane, struct occasion occasion, const struct trace_failure *failure)

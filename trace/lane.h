@@ -6,7 +6,7 @@
  *
  * The user serialises all calls on a lane, and supplies the time, so that a trace from elsewhere
  * can be written the same way. The totals that trace_totals and the marks read from other threads
- * are stored atomically. */
+ * are stored atomically. Those that the program can ask for are kept outside the file too. */
 #ifndef TRACE_LANE_H
 #define TRACE_LANE_H
 
@@ -18,13 +18,15 @@
 struct lane {
     _Alignas(CACHE_LINE) struct file_lane *totals; /* NULL until lane_start */
     struct file_span *span;                        /* the latest of the timeline */
-    uint64_t span_end;
-    uint32_t spare;            /* entries to reuse */
+    uint64_t span_end, last_time;
+    uint64_t live_bytes, allocations;
+    uint32_t spare;            /* entries to reuse; read from the file, so it may be no entry */
     uint32_t held, held_first; /* dead entries that were live at the peak, and the end of them */
     struct table blocks;
     struct ring ring;
     struct tags tags;      /* of chunks and of blocks whose user keeps no tag */
     uint64_t failure_time; /* of the latest */
+    uint64_t failures, peak_live_bytes, reserved_bytes, peak_reserved_bytes, span_shift;
 };
 
 /* When, and by whom, a call was made. A time that is not after the lane's last is moved on. */
@@ -39,6 +41,11 @@ struct occasion {
 FAST_PATH struct file_block *lane_entry(const struct lane *lane, uint32_t tag)
 {
     return table_at(&lane->blocks, tag - 1, sizeof(struct file_block));
+}
+
+FAST_PATH bool lane_has_spare(const struct lane *lane)
+{
+    return likely(lane->spare - 1 < lane->blocks.count);
 }
 
 /* `lane` is all zeroes, but for streams opened on its ring. False if out of memory. */

@@ -31,12 +31,14 @@ static struct file_mark *mark_at(struct marks *marks, struct store *store, uint3
 static void grow_ring(struct marks *marks, struct store *store)
 {
     struct file_header *header = store->header;
-    size_t room = header->ring_size / sizeof(struct file_mark);
+    size_t room = store->ring_size / sizeof(struct file_mark);
     size_t limit = size_max(size_excess(room, 1U << TABLE_FIRST_SHIFT), FEWEST_MARKS);
 
-    if (header->mark_slots == header->marks && header->mark_slots < size_min(limit, MOST_MARKS) &&
-        mark_at(marks, store, header->mark_slots))
-        commit(&header->mark_slots, header->mark_slots + 1);
+    if (marks->slots == marks->count && marks->slots < size_min(limit, MOST_MARKS) &&
+        mark_at(marks, store, marks->slots)) {
+        marks->slots++;
+        commit(&header->mark_slots, marks->slots);
+    }
 }
 
 static void write_mark(struct file_mark *record, struct file_mark mark)
@@ -91,7 +93,7 @@ static void write_level(struct marks *marks, struct store *store, uint32_t lane,
     commit(&level->number, 0);
     level->live_bytes = load_relaxed(&totals->live_bytes);
     level->most_before = most;
-    commit(&level->number, store->header->marks);
+    commit(&level->number, marks->count);
 }
 
 /* A name that is too long is cut between two characters. */
@@ -107,15 +109,15 @@ static void set_name(struct file_mark *mark, const char *name)
 static void add(struct marks *marks, struct store *store, struct lane *lanes, struct file_mark mark)
 {
     struct file_header *header = store->header;
-    uint32_t slot = (uint32_t)(header->marks % header->mark_slots);
+    uint32_t slot = (uint32_t)(marks->count % marks->slots);
     struct file_mark *record = mark_at(marks, store, slot);
 
     if (record->number)
         keep_if_wanted(marks, store, lanes, record,
-                       mark_at(marks, store, (slot + 1) % header->mark_slots)->time);
+                       mark_at(marks, store, (slot + 1) % marks->slots)->time);
 
     /* The count comes first: whoever copies the trace then knows which slots not to trust. */
-    mark.number = header->marks + 1;
+    mark.number = ++marks->count;
     commit(&header->marks, mark.number);
     for (uint32_t lane = 0; lane < TRACE_LANES; lane++) {
         struct file_lane *totals = load_acquire(&lanes[lane].totals);
@@ -135,7 +137,7 @@ void marks_add(struct marks *marks, struct store *store, struct lane lanes[TRACE
     lock_acquire(&marks->lock);
     mark.time = marks->last_time = size_max(occasion.time, marks->last_time + 1);
     grow_ring(marks, store);
-    if (store->header->mark_slots)
+    if (marks->slots)
         add(marks, store, lanes, mark);
 
     /* Lanes see to this as time passes, but a program may go on marking after its last event. */

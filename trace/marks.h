@@ -12,6 +12,8 @@ struct marks {
     struct lock lock;
     struct table ring, levels[TRACE_LANES];
     struct file_mark *kept; /* NULL until the ring wraps */
+    uint64_t count;
+    uint32_t slots; /* this and the last are as in the header */
     uint64_t last_time, calibrated_time;
 };
 

@@ -41,7 +41,7 @@ static bool append_pattern(char path[PATH_MAX], const char *pattern,
         else if (field == 'r')
             fits = append(path, "%d", header->rank < 0 ? 0 : header->rank);
         else if (field == 'h')
-            fits = append(path, "%s", header->host);
+            fits = append(path, "%.*s", (int)sizeof(header->host), header->host);
         else
             fits = append(path, "%c", *pattern);
     }
@@ -87,9 +87,12 @@ bool path_holds_trace(int descriptor)
            memcmp(magic, TRACE_MAGIC, sizeof(magic)) == 0;
 }
 
+/* A directory that is followed by "/./" is its owner's to make. */
 static void make_parents(char *path)
 {
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        if (strncmp(slash, "/./", 3) == 0)
+            continue;
         *slash = '\0';
         mkdir(path, ACCESSPERMS);
         *slash = '/';

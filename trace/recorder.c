@@ -2,7 +2,9 @@
  *
  * Locks nest in this order: the caller's own, host_lock, the sites' or the marks', the store's.
  * Until the store is published only the host lane and the sites write to it, so holding their locks
- * makes it safe to move. After that, a device lane takes no lock except to grow. */
+ * makes it safe to move. After that, a device lane takes no lock except to grow.
+ *
+ * Each function that touches the store begins with GUARDED, or tests guard_is_clear. */
 #include "trace/recorder.h"
 
 #include <errno.h>
@@ -14,6 +16,7 @@
 #include "base/options.h"
 #include "base/size.h"
 #include "trace/autosave.h"
+#include "trace/guard.h"
 #include "trace/holders.h"
 #include "trace/lane.h"
 #include "trace/marks.h"
@@ -52,6 +55,61 @@ __attribute__((constructor)) static void note_start_directory(void)
     errno = saved_errno;
 }
 
+/* Private maps and depots may have been caught half changed, so they are dropped, not freed. */
+static void forget_parent(void)
+{
+    if (store.mappings || has_streams || lock_is_held(&host_lock)) {
+        store_abandon(&store);
+        memset(&autosave, 0, sizeof(autosave));
+        memset(&sites, 0, sizeof(sites));
+        memset(&marks, 0, sizeof(marks));
+        memset(lanes, 0, sizeof(lanes));
+    }
+    host_lock = (struct lock){0};
+    is_published = has_exited = has_streams = false;
+    host_peak_reserved = host_reserved;
+    thread_count = thread_number = 0;
+}
+
+/* Where no fork handler ran, the pools still hold the tags and streams of any device lane. Those
+ * must stay usable, so such a child goes on in a detached store, and has no trace of its own. */
+static void leave_parent(void)
+{
+    bool has_device_lanes = has_streams;
+
+    for (int lane = 0; lane < TRACE_LANES && store.mappings; lane++)
+        has_device_lanes |= lane != TRACE_HOST_LANE && lanes[lane].totals;
+    if (!has_device_lanes) {
+        forget_parent();
+        return;
+    }
+    store_leave_to_parent(&store);
+    memset(&autosave, 0, sizeof(autosave));
+    host_lock = sites.lock = marks.lock = (struct lock){0};
+}
+
+/* Otherwise a vfork child could be the first to claim its parent's memory. */
+__attribute__((constructor)) static void claim_at_start(void)
+{
+    guard_claim(leave_parent);
+}
+
+SLOW_PATH static bool enter_slowly(void)
+{
+    guard_claim(leave_parent);
+    return guard_unblock(process_options()->trace[0] ? &store : NULL);
+}
+
+FAST_PATH void leave_guard(const bool *must_block)
+{
+    if (unlikely(*must_block))
+        guard_block();
+}
+
+#define GUARDED                                                           \
+    __attribute__((cleanup(leave_guard), unused)) const bool must_block = \
+        !guard_is_clear() && enter_slowly()
+
 /* Wraps round on a core whose clock is behind, to a time at which no lane is clear. */
 FAST_PATH uint64_t elapsed_ticks(void)
 {
@@ -84,7 +142,7 @@ SLOW_PATH static bool start(void)
     if (!lane_start(host, &store, TRACE_HOST_LANE))
         return false;
 
-    store_relaxed(&host->totals->peak_reserved_bytes, host_peak_reserved);
+    store_relaxed(&host->peak_reserved_bytes, host_peak_reserved);
     lane_set_reserved(host, now(), host_reserved);
     store.header->exit_time = has_exited;
     return true;
@@ -93,8 +151,11 @@ SLOW_PATH static bool start(void)
 SLOW_PATH static bool publish(void)
 {
     if (!is_published && start()) {
+        if (process_options()->trace[0])
+            guard_watch(&store);
         lock_acquire(&sites.lock);
-        store_publish(&store, process_options()->trace, start_directory);
+        if (!store.is_detached)
+            store_publish(&store, process_options()->trace, start_directory);
         lock_release(&sites.lock);
         store_release(&is_published, true);
     }
@@ -129,6 +190,7 @@ static bool is_or_gets_started(void)
 
 __attribute__((noinline)) static uint32_t add_site(const void *caller, bool is_whole)
 {
+    GUARDED;
     if (!is_or_gets_started())
         return 0;
     return is_whole ? sites_add_stack(&sites, &store, caller, true, NULL)
@@ -156,6 +218,7 @@ uint32_t trace_synchronous_site(const void *caller)
 
 uint32_t trace_tensor_site(const void *caller, const struct trace_node *node)
 {
+    GUARDED;
     enum stacks stacks = process_options()->stacks;
 
     if (stacks == STACKS_OFF || stacks == STACKS_CALLER)
@@ -167,17 +230,20 @@ uint32_t trace_tensor_site(const void *caller, const struct trace_node *node)
 
 void trace_name_site(uint32_t site, struct trace_name *name)
 {
+    GUARDED;
     holders_name(&sites, site, name);
 }
 
 struct trace_stream *trace_stream_open(int lane, enum trace_stream_kind kind, uintptr_t handle)
 {
+    GUARDED;
     store_relaxed(&has_streams, true);
     return ring_open_stream(&lanes[lane].ring, kind, handle);
 }
 
 void trace_stream_close(int lane, struct trace_stream *stream)
 {
+    GUARDED;
     if (stream)
         ring_close_stream(&lanes[lane].ring, stream, lanes[lane].totals ? now() : 0);
 }
@@ -185,12 +251,14 @@ void trace_stream_close(int lane, struct trace_stream *stream)
 __attribute__((noinline)) static uint32_t allocate_slowly(int lane, struct trace_stream *stream,
                                                           struct trace_block block, uint32_t site)
 {
+    GUARDED;
     return is_ready(lane) ? lane_allocate(&lanes[lane], occasion(stream, site), &block) : NO_TAG;
 }
 
 __attribute__((noinline)) static void free_slowly(int lane, struct trace_stream *stream,
                                                   struct trace_block block, uint32_t tag)
 {
+    GUARDED;
     if (is_ready(lane))
         lane_free(&lanes[lane], occasion(stream, 0), &block, tag);
 }
@@ -201,7 +269,7 @@ __attribute__((flatten)) uint32_t trace_allocate(int lane, struct trace_stream *
     struct occasion call = {elapsed_ticks(), stream, site, thread_number, false};
     struct lane *own = computed_once(&lanes[lane]);
 
-    if (likely(call.thread && lane_is_clear(own, &call) && own->spare != NO_TAG))
+    if (likely(call.thread && guard_is_clear() && lane_is_clear(own, &call) && lane_has_spare(own)))
         return lane_allocate(own, call, block);
     return allocate_slowly(lane, stream, *block, site);
 }
@@ -212,7 +280,7 @@ __attribute__((flatten)) void trace_free(int lane, struct trace_stream *stream,
     struct occasion call = {elapsed_ticks(), stream, 0, thread_number, false};
     struct lane *own = computed_once(&lanes[lane]);
 
-    if (likely(call.thread && lane_is_clear(own, &call)))
+    if (likely(call.thread && guard_is_clear() && lane_is_clear(own, &call)))
         lane_free(own, call, block, tag);
     else
         free_slowly(lane, stream, *block, tag);
@@ -220,18 +288,21 @@ __attribute__((flatten)) void trace_free(int lane, struct trace_stream *stream,
 
 void trace_grow(int lane, uintptr_t address, size_t size)
 {
+    GUARDED;
     if (is_ready(lane))
         lane_grow(&lanes[lane], occasion(NULL, 0), address, size);
 }
 
 void trace_release(int lane, uintptr_t address, size_t size)
 {
+    GUARDED;
     if (is_ready(lane))
         lane_release(&lanes[lane], occasion(NULL, 0), address, size);
 }
 
 void trace_stall(int lane, uint64_t nanoseconds)
 {
+    GUARDED;
     if (is_ready(lane))
         lane_stall(&lanes[lane], occasion(NULL, 0), nanoseconds);
 }
@@ -239,16 +310,14 @@ void trace_stall(int lane, uint64_t nanoseconds)
 /* What the device of a tensor lane has reserved, besides the segments of the cache. */
 static size_t outside_cache(int lane)
 {
-    const struct file_lane *device = load_acquire(&lanes[lane_device((uint32_t)lane)].totals);
-
-    return device ? size_excess(load_relaxed(&device->reserved_bytes),
-                                lanes[lane].totals->reserved_bytes)
-                  : 0;
+    return size_excess(load_relaxed(&lanes[lane_device((uint32_t)lane)].reserved_bytes),
+                       lanes[lane].reserved_bytes);
 }
 
 void trace_fail(int lane, struct trace_stream *stream, const struct trace_failure *failure,
                 uint32_t site)
 {
+    GUARDED;
     if (is_ready(lane))
         lane_fail(&lanes[lane], occasion(stream, site), failure);
 }
@@ -256,6 +325,7 @@ void trace_fail(int lane, struct trace_stream *stream, const struct trace_failur
 void trace_tensor_fail(int lane, const struct trace_failure *failure,
                        const struct file_cache *cache, size_t outside, uint32_t site)
 {
+    GUARDED;
     if (!is_ready(lane))
         return;
 
@@ -268,6 +338,7 @@ void trace_tensor_fail(int lane, const struct trace_failure *failure,
 
 void trace_retry(int lane, const struct trace_failure *failure, uint32_t site)
 {
+    GUARDED;
     if (is_ready(lane))
         lane_retry(&lanes[lane], occasion(NULL, site), failure);
 }
@@ -285,6 +356,7 @@ struct trace_stream *trace_tensor_stream_open(int lane, uintptr_t handle, const 
 void trace_tensor_allocate(int lane, struct trace_stream *stream, uintptr_t address, size_t size,
                            uint32_t site)
 {
+    GUARDED;
     struct trace_block block = {address, size, TRACE_KIND_TENSOR, TRACE_POOLED};
 
     if (!is_ready(lane))
@@ -300,42 +372,50 @@ void trace_tensor_allocate(int lane, struct trace_stream *stream, uintptr_t addr
 
 void trace_tensor_request_free(int lane, struct trace_stream *stream, uintptr_t address)
 {
+    GUARDED;
     if (lanes[lane].totals)
         lane_request_free(&lanes[lane], occasion(stream, 0), address);
 }
 
 void trace_tensor_free(int lane, struct trace_stream *stream, uintptr_t address)
 {
+    GUARDED;
     if (lanes[lane].totals)
         lane_free_by_address(&lanes[lane], occasion(stream, 0), address);
 }
 
 void trace_tensor_release(int lane, uintptr_t address, size_t size)
 {
+    GUARDED;
     if (lanes[lane].totals)
         lane_release_range(&lanes[lane], occasion(NULL, 0), address, size);
 }
 
 void trace_tensor_reserved(int lane, size_t bytes)
 {
+    GUARDED;
     if (!is_ready(lane))
         return;
     lanes[lane].totals->is_rounded = true;
-    if (bytes != lanes[lane].totals->reserved_bytes)
+    if (bytes != lanes[lane].reserved_bytes)
         lane_set_reserved(&lanes[lane], now(), bytes);
 }
 
 void trace_holders(int lane, struct trace_holders *holders)
 {
+    GUARDED;
     holders_find(&sites, &lanes[lane], holders);
+    if (!store_is_intact(&store))
+        memset(holders, 0, sizeof(*holders));
 }
 
 const char *trace_keep_failure(int lane, bool is_retry)
 {
+    GUARDED;
     const struct file_lane *totals = load_acquire(&lanes[lane].totals);
     int saved_errno = errno, cancel_state;
 
-    if (!totals)
+    if (!totals || !store_is_intact(&store))
         return NULL;
     if (store.path[0])
         return store.path;
@@ -351,11 +431,13 @@ const char *trace_keep_failure(int lane, bool is_retry)
 
 void trace_settle_failures(bool is_wanted)
 {
+    GUARDED;
     autosave_finish(&autosave, &store, is_wanted);
 }
 
 void trace_missed(size_t size)
 {
+    GUARDED;
     if (!is_or_gets_published())
         return;
     __atomic_add_fetch(&store.header->missed_allocations, 1, __ATOMIC_RELAXED);
@@ -391,6 +473,7 @@ FAST_PATH bool lock_host(void)
 
 void trace_host_allocate(uintptr_t address, size_t size, const void *caller)
 {
+    GUARDED;
     const struct options *options = process_options();
     struct trace_block block = {address, size, TRACE_KIND_HOST,
                                 options->served & SERVE_HOST ? TRACE_POOLED : TRACE_FORWARDED};
@@ -399,8 +482,10 @@ void trace_host_allocate(uintptr_t address, size_t size, const void *caller)
     bool is_locked = lock_host();
     if (likely(host->totals) || start()) {
         lane_allocate_by_address(host, occasion(NULL, site), &block);
-        if (unlikely(!is_published) && (options->trace_host == TRACE_HOST_ALL ||
-                                        host->totals->allocated_bytes >= HOST_BYTES_WORTH_A_FILE))
+        if (unlikely(!is_published) &&
+            (options->trace_host == TRACE_HOST_ALL ||
+             host->totals->allocated_bytes >= HOST_BYTES_WORTH_A_FILE) &&
+            guard_is_owner())
             publish();
     }
     if (is_locked)
@@ -409,6 +494,7 @@ void trace_host_allocate(uintptr_t address, size_t size, const void *caller)
 
 __attribute__((flatten)) void trace_host_free(uintptr_t address)
 {
+    GUARDED;
     if (!load_acquire(&host->totals))
         return;
 
@@ -420,6 +506,7 @@ __attribute__((flatten)) void trace_host_free(uintptr_t address)
 
 void trace_host_reserved(size_t bytes)
 {
+    GUARDED;
     lock_acquire(&host_lock);
     store_relaxed(&host_reserved, bytes);
     store_relaxed(&host_peak_reserved, size_max(host_peak_reserved, bytes));
@@ -430,6 +517,7 @@ void trace_host_reserved(size_t bytes)
 
 void trace_mark(const char *name)
 {
+    GUARDED;
     if (is_or_gets_published())
         marks_add(&marks, &store, lanes, occasion(NULL, 0), name);
 }
@@ -440,7 +528,11 @@ static bool save(const char *pattern, char path[PATH_MAX])
         errno = *pattern ? ENOMEM : ENOENT;
         return false;
     }
-    if (!store_may_write_to(load_acquire(&store.header->size)))
+    if (!store_is_intact(&store)) {
+        errno = ESTALE;
+        return false;
+    }
+    if (!store_may_write_to(load_acquire(&store.size)))
         return false;
 
     int descriptor = store_recover_descriptor(&store);
@@ -451,6 +543,7 @@ static bool save(const char *pattern, char path[PATH_MAX])
 
 bool trace_save(const char *pattern, char path[PATH_MAX])
 {
+    GUARDED;
     int saved_errno = errno, cancel_state;
 
     path[0] = '\0';
@@ -466,18 +559,17 @@ struct trace_totals trace_totals(int lane)
 {
     assert(lane >= 0 && lane < TRACE_LANES);
 
-    const struct file_lane *totals = load_acquire(&lanes[lane].totals);
+    const struct lane *totals = &lanes[lane];
     bool is_host = lane == TRACE_HOST_LANE;
     struct trace_totals sums = {0};
 
-    if (totals && !(is_host && trace_host_threshold() == TRACE_HOST_OFF)) {
+    if (!is_host || trace_host_threshold() != TRACE_HOST_OFF) {
         sums.live = load_relaxed(&totals->live_bytes);
         sums.peak_live = size_max(load_relaxed(&totals->peak_live_bytes), sums.live);
         sums.reserved = load_relaxed(&totals->reserved_bytes);
         sums.peak_reserved = load_relaxed(&totals->peak_reserved_bytes);
         sums.failures = load_relaxed(&totals->failures);
-        for (size_t source = 0; source < TRACE_SOURCES; source++)
-            sums.allocations += load_relaxed(&totals->allocations[source]);
+        sums.allocations = load_relaxed(&totals->allocations);
     }
     if (is_host) {
         sums.reserved = size_max(sums.reserved, load_relaxed(&host_reserved));
@@ -487,20 +579,10 @@ struct trace_totals trace_totals(int lane)
     return sums;
 }
 
-/* Private maps and depots may have been caught half changed, so they are dropped, not freed. */
 void trace_after_fork_in_child(void)
 {
-    if (store.mappings || has_streams || lock_is_held(&host_lock)) {
-        store_abandon(&store);
-        memset(&autosave, 0, sizeof(autosave));
-        memset(&sites, 0, sizeof(sites));
-        memset(&marks, 0, sizeof(marks));
-        memset(lanes, 0, sizeof(lanes));
-    }
-    host_lock = (struct lock){0};
-    is_published = has_exited = has_streams = false;
-    host_peak_reserved = host_reserved;
-    thread_count = thread_number = 0;
+    forget_parent();
+    guard_after_fork_in_child();
 }
 
 static void print_summary(void)
@@ -523,8 +605,15 @@ void trace_at_exit(void)
 {
     bool wants_summary = process_options()->log >= LOG_SUMMARY;
 
+    /* Such a handler has a mask that no hook saw. */
+    guard_forget_mask();
+    GUARDED;
+    if (!guard_is_owner())
+        return;
     store_relaxed(&has_exited, true);
     if (load_acquire(&host->totals)) {
+        if (!store_is_intact(&store))
+            return;
         store_calibrate(&store);
         commit(&store.header->exit_time, now());
         if (wants_summary)

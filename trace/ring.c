@@ -23,7 +23,7 @@ bool ring_start(struct ring *ring, struct store *store, uint32_t lane, uint64_t 
         .table = TABLE_PAGES, .lane = lane, .record_size = sizeof(struct file_page)};
     ring->records.shape = (struct file_segment){
         .table = TABLE_STREAMS, .lane = lane, .record_size = sizeof(struct file_stream)};
-    ring->page_limit = size_max(store->header->ring_size / sizeof(struct file_page), FEWEST_PAGES);
+    ring->page_limit = size_max(store->ring_size / sizeof(struct file_page), FEWEST_PAGES);
     ring->note_depot.record_size = sizeof(struct page_note);
     list_init(&ring->pages);
     list_init(&ring->retired);
@@ -166,6 +166,7 @@ static struct page_note *take_used_page(struct ring *ring)
     list_remove(&note->in_stream);
     if (--loser->page_count == 0) {
         loser->page = NULL;
+        loser->room = 0;
         ring->holders--;
         retire_if_forgotten(ring, loser);
     }
@@ -174,8 +175,13 @@ static struct page_note *take_used_page(struct ring *ring)
 
 __attribute__((noinline)) bool ring_turn_page(struct ring *ring, struct trace_stream *stream)
 {
-    struct page_note *note = take_fresh_page(ring);
+    /* Nobody will read these events, so they may as well cost no more memory. */
+    if (!store_is_intact(ring->store)) {
+        stream->room = stream->page ? PAGE_EVENTS : 0;
+        return stream->room;
+    }
 
+    struct page_note *note = take_fresh_page(ring);
     if (!note && !(note = take_used_page(ring))) {
         stream->record->overwritten++;
         return false;
@@ -189,5 +195,6 @@ __attribute__((noinline)) bool ring_turn_page(struct ring *ring, struct trace_st
     list_append(&stream->pages, &note->in_stream);
     ring->holders += stream->page_count++ == 0;
     stream->page = note->page;
+    stream->room = PAGE_EVENTS;
     return true;
 }

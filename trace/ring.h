@@ -13,6 +13,7 @@ struct trace_stream {
     struct file_page *page;     /* the one being filled, or NULL */
     struct file_stream *record; /* NULL until its first event */
     uint32_t index;             /* of the record */
+    uint32_t room;              /* for events, in the page */
     uint32_t kind;
     uintptr_t handle;
     uint64_t pool[2];
@@ -67,14 +68,15 @@ bool ring_turn_page(struct ring *ring, struct trace_stream *stream);
 
 FAST_PATH bool ring_has_room(const struct trace_stream *stream)
 {
-    return likely(stream->page && stream->page->count < PAGE_EVENTS);
+    return likely(stream->room);
 }
 
 /* `stream` has room. */
 FAST_PATH void ring_append(struct trace_stream *stream, struct file_event event)
 {
     struct file_page *page = stream->page;
-    uint32_t count = page->count;
+    uint32_t count = PAGE_EVENTS - stream->room--;
+
     page->events[count] = event;
     commit(&page->count, count + 1);
 }

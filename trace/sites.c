@@ -31,7 +31,8 @@ static uint32_t add_text(struct sites *sites, struct store *store, const char *t
     uint32_t index = (uint32_t)(uintptr_t)map_get(&sites->texts, hash);
     size_t length = strlen(text);
 
-    if (!length || (index && strcmp(table_at(&sites->text, index, TEXT_RECORD_SIZE), text) == 0))
+    if (!length ||
+        (index && strncmp(table_at(&sites->text, index, TEXT_RECORD_SIZE), text, length + 1) == 0))
         return index;
     if (!table_add(&sites->text, store, (uint32_t)(length / TEXT_RECORD_SIZE + 1), &index))
         return 0;
@@ -237,4 +238,31 @@ uint32_t sites_add_stack(struct sites *sites, struct store *store, const void *c
     site = intern(sites, store, key, &(struct parts){stack->frames, stack->count, node});
     stack_release(stack);
     return site;
+}
+
+struct file_site sites_frame(const struct sites *sites, uint32_t site)
+{
+    struct file_site frame = {0};
+
+    if (site < load_acquire(&sites->frames.count))
+        frame = *(const volatile struct file_site *)table_at(&sites->frames, site, sizeof(frame));
+    if (frame.caller >= site)
+        frame.caller = 0;
+    return frame;
+}
+
+char *sites_text(const struct sites *sites, uint32_t text, char *buffer, size_t capacity)
+{
+    uint32_t count = load_acquire(&sites->text.count);
+    size_t length = 0;
+
+    for (; length + 1 < capacity && text + length / TEXT_RECORD_SIZE < count; length++) {
+        const char *record =
+            table_at(&sites->text, (uint32_t)(text + length / TEXT_RECORD_SIZE), TEXT_RECORD_SIZE);
+
+        if (!(buffer[length] = record[length % TEXT_RECORD_SIZE]))
+            break;
+    }
+    buffer[length] = '\0';
+    return buffer;
 }

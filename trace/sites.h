@@ -46,15 +46,10 @@ uint32_t sites_add(struct sites *sites, struct store *store, const void *caller)
 uint32_t sites_add_stack(struct sites *sites, struct store *store, const void *caller,
                          bool wants_native, const struct trace_node *node);
 
-/* A site that one of those has returned, and its text. Neither takes a lock. */
-static inline const struct file_site *sites_frame(const struct sites *sites, uint32_t site)
-{
-    return table_at(&sites->frames, site, sizeof(struct file_site));
-}
+/* A site that one of those has returned, or zeroes. Its caller is a lower site. Takes no lock. */
+struct file_site sites_frame(const struct sites *sites, uint32_t site);
 
-static inline const char *sites_text(const struct sites *sites, uint32_t text)
-{
-    return table_at(&sites->text, text, TEXT_RECORD_SIZE);
-}
+/* Copies as much of a site's text as fits, and returns `buffer`. Takes no lock. */
+char *sites_text(const struct sites *sites, uint32_t text, char *buffer, size_t capacity);
 
 #endif

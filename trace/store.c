@@ -7,10 +7,12 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/arch.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/message.h"
 #include "base/size.h"
 #include "trace/path.h"
@@ -28,6 +30,7 @@ struct mapping {
     struct mapping *older;
     void *memory;
     size_t size, offset;
+    bool is_shared;
 };
 
 /* What a system call could disturb in the program: malloc is no cancellation point. */
@@ -124,7 +127,8 @@ static void describe_process(struct file_header *header)
     read_command(header->command, sizeof(header->command));
 }
 
-/* Takes over `memory`, which may be NULL, and returns it; or NULL. */
+/* Takes over `memory`, which may be NULL, and returns it; or NULL. Once there is a file, `offset`
+ * is 0 for memory that is not part of it. */
 static void *remember(struct store *store, void *memory, size_t size, size_t offset)
 {
     struct mapping *mapping = memory ? depot_get(&store->mapping_depot) : NULL;
@@ -133,7 +137,7 @@ static void *remember(struct store *store, void *memory, size_t size, size_t off
         meta_unmap(memory, size);
         return NULL;
     }
-    *mapping = (struct mapping){store->mappings, memory, size, offset};
+    *mapping = (struct mapping){store->mappings, memory, size, offset, store->has_file && offset};
     store_release(&store->mappings, mapping);
     return memory;
 }
@@ -154,10 +158,63 @@ bool store_start(struct store *store, size_t ring_size, size_t host_threshold)
         memcpy(header->magic, TRACE_MAGIC, sizeof(header->magic));
         read_clocks(&store->start_ticks, &store->start_ns);
         describe_process(header);
+        store->size = size;
+        store->ring_size = ring_size;
         store_release(&store->header, header);
     }
     leave(store, state);
     return header != NULL;
+}
+
+bool store_holds(const struct store *store, const void *address)
+{
+    const struct mapping *mapping = load_acquire(&store->mappings);
+
+    while (mapping && (uintptr_t)address - (uintptr_t)mapping->memory >= mapping->size)
+        mapping = mapping->older;
+    return mapping != NULL;
+}
+
+bool store_detach(struct store *store)
+{
+    int saved_errno = errno;
+    bool succeeded = true;
+
+    store_relaxed(&store->is_detached, true);
+    for (struct mapping *mapping = load_acquire(&store->mappings); mapping;
+         mapping = mapping->older) {
+        if (!load_acquire(&mapping->is_shared))
+            continue;
+
+        /* Two threads may both do this, which costs only bytes that nobody will read. */
+        if (syscall(SYS_mmap, mapping->memory, mapping->size, (long)(PROT_READ | PROT_WRITE),
+                    (long)(MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED), -1L, 0L) == -1)
+            succeeded = false;
+        else
+            store_release(&mapping->is_shared, false);
+    }
+    errno = saved_errno;
+    return succeeded;
+}
+
+static bool is_our_header(const struct store *store, const struct file_header *header)
+{
+    return header->pid == store->pid && memcmp(header->magic, TRACE_MAGIC, TRACE_MAGIC_SIZE) == 0;
+}
+
+bool store_is_intact(struct store *store)
+{
+    if (!load_relaxed(&store->is_detached) &&
+        (!store->path[0] || is_our_header(store, store->header)))
+        return true;
+    if (!__atomic_exchange_n(&store->is_loss_told, true, __ATOMIC_RELAXED)) {
+        store_detach(store);
+        message(LOG_WARN,
+                "the trace %.512s was cut short or overwritten, or its disk failed; "
+                "nothing more is recorded",
+                store->path);
+    }
+    return false;
 }
 
 static bool is_our_file(const struct store *store, int descriptor)
@@ -166,6 +223,17 @@ static bool is_our_file(const struct store *store, int descriptor)
 
     return fstat(descriptor, &status) == 0 && status.st_dev == store->device &&
            status.st_ino == store->inode;
+}
+
+void store_leave_to_parent(struct store *store)
+{
+    store->is_loss_told = true;
+    store->lock = (struct lock){0};
+    store_detach(store);
+    if (store->has_file && is_our_file(store, store->descriptor))
+        close(store->descriptor);
+    store->descriptor = -1;
+    store->path[0] = '\0';
 }
 
 static int move_aside(int descriptor)
@@ -228,45 +296,70 @@ static void *map_file(struct store *store, void *address, size_t size, size_t of
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-/* Skips pages of zeroes, so that they stay untouched. */
-static void copy_used_pages(char *to, const char *from, size_t size)
+/* Skips pages of zeroes, so that they stay untouched. The header goes last, as it is the oldest: a
+ * file with the magic number is whole. */
+static bool write_used_pages(const struct store *store)
 {
     size_t page = (size_t)getpagesize();
 
-    for (size_t at = 0; at < size; at += page)
-        if (from[at] || memcmp(from + at, from + at + 1, page - 1) != 0)
-            memcpy(to + at, from + at, page);
+    for (const struct mapping *mapping = store->mappings; mapping; mapping = mapping->older) {
+        const char *from = mapping->memory;
+
+        for (size_t at = 0; at < mapping->size; at += page)
+            if ((from[at] || memcmp(from + at, from + at + 1, page - 1) != 0) &&
+                !write_at(store->descriptor, from + at, page, mapping->offset + at))
+                return false;
+    }
+    return true;
 }
 
-/* The header goes last, as it is the oldest: a file with the magic number is whole. */
+/* The lock that says "being written" lasts as long as its open file. Here that is left to a mapping
+ * that no child inherits, so that none makes a dead parent seem alive. */
+static void keep_lock_from_children(struct store *store, void *page)
+{
+    int other = open(store->path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY);
+
+    madvise(page, (size_t)getpagesize(), MADV_DONTFORK);
+    if (is_our_file(store, other)) {
+        close(store->descriptor);
+        store->descriptor = move_aside(other);
+    } else if (other >= 0) {
+        close(other);
+    }
+}
+
 static bool move_to_file(struct store *store, int descriptor)
 {
-    size_t size = store->header->size;
+    size_t page_size = (size_t)getpagesize();
     struct stat status;
 
     if (descriptor < 0)
         return false;
     store->descriptor = move_aside(descriptor);
 
-    bool is_ready = fstat(store->descriptor, &status) == 0 && extend(store, 0, size);
-    char *file = is_ready ? map_file(store, NULL, size, 0) : NULL;
-    if (!file) {
+    bool is_ready = fstat(store->descriptor, &status) == 0 && extend(store, 0, store->size);
+    void *page = is_ready ? map_file(store, NULL, page_size, 0) : NULL;
+    if (!page || !write_used_pages(store)) {
         int error = errno;
 
+        meta_unmap(page, page_size);
         unlink(store->path);
         close(store->descriptor);
         errno = error;
         return false;
     }
 
+    store->device = status.st_dev;
+    store->inode = status.st_ino;
+    if (store->path[0])
+        keep_lock_from_children(store, page);
+    else
+        meta_unmap(page, page_size);
     for (struct mapping *mapping = store->mappings; mapping; mapping = mapping->older) {
-        copy_used_pages(file + mapping->offset, mapping->memory, mapping->size);
+        store_release(&mapping->is_shared, true);
         if (!map_file(store, mapping->memory, mapping->size, mapping->offset))
             store->header->is_incomplete = true;
     }
-    munmap(file, size);
-    store->device = status.st_dev;
-    store->inode = status.st_ino;
     store->has_file = true;
     return true;
 }
@@ -275,26 +368,46 @@ void store_publish(struct store *store, const char *pattern, const char *directo
 {
     struct caller_state state = enter(store);
 
+    /* A vfork child may have started the store. */
+    store->pid = store->header->pid = getpid();
     if (*pattern && !(path_expand(store->path, pattern, directory, store->header) &&
                       move_to_file(store, path_claim(store->path))))
         message(LOG_WARN, "can't write the trace to %.512s: %s; keeping it in memory", store->path,
                 store_cause_of(errno));
     if (!store->has_file) {
         store->path[0] = '\0';
-        if (move_to_file(store, memfd_create(TRACE_MEMFD_NAME, MFD_CLOEXEC)))
+        if (move_to_file(store, memfd_create(TRACE_MEMFD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING))) {
+            fcntl(store->descriptor, F_ADD_SEALS, F_SEAL_SHRINK);
             path_mark_written(store->descriptor);
+        }
     }
     leave(store, state);
 }
 
+/* Growing a file that was cut short would hide the cut. */
+static bool has_kept_its_size(struct store *store)
+{
+    struct stat status;
+
+    if (fstat(store->descriptor, &status) == 0 && (size_t)status.st_size < store->size)
+        store_detach(store);
+    return store_is_intact(store);
+}
+
 static void *map_next(struct store *store, size_t size)
 {
-    size_t offset = store->header->size;
+    size_t offset = store->size;
 
     if (!store->has_file)
         return remember(store, meta_map(size), size, offset);
+    if (!store_is_intact(store))
+        return NULL;
 
-    bool is_ready = recover_descriptor(store) && extend(store, offset, size);
+    bool is_open = recover_descriptor(store);
+    if (is_open && !has_kept_its_size(store))
+        return NULL;
+
+    bool is_ready = is_open && extend(store, offset, size);
     void *memory = is_ready ? map_file(store, NULL, size, offset) : NULL;
     if (!memory && store->path[0])
         warn_once("the trace %.512s can't grow: %s; it will hold less", store->path,
@@ -310,7 +423,8 @@ void *store_add(struct store *store, struct file_segment shape)
     struct file_segment *segment = map_next(store, shape.size);
     if (segment) {
         *segment = shape;
-        commit(&store->header->size, store->header->size + shape.size);
+        store_release(&store->size, store->size + shape.size);
+        commit(&store->header->size, store->size);
     } else if (shape.table != TABLE_PAGES && shape.table != TABLE_MARKS) {
         store->header->is_incomplete = true;
         if (store->has_file)
@@ -380,7 +494,7 @@ static bool table_grow(struct table *table, struct store *store)
     if (position == TABLE_SEGMENTS || !(table->segments[position] = store_add(store, shape)))
         return false;
     table->shape = shape;
-    table->count = (uint32_t)shape.first;
+    store_release(&table->count, (uint32_t)shape.first);
     return true;
 }
 
@@ -390,6 +504,6 @@ bool table_add(struct table *table, struct store *store, uint32_t count, uint32_
         if (!table_grow(table, store))
             return false;
     *first = table->count;
-    table->count += count;
+    store_release(&table->count, table->count + count);
     return true;
 }

@@ -2,7 +2,10 @@
  *
  * A store starts in private memory, so that a process with nothing to tell leaves nothing behind.
  * Publishing it puts a file under the same addresses. Everything here is safe inside malloc, and
- * keeps errno. */
+ * keeps errno.
+ *
+ * Anyone may change the file, so what is read from a store may be any bytes, and other bytes when
+ * it is read again. No address, divisor or bound of a loop comes from it unchecked. */
 #ifndef TRACE_STORE_H
 #define TRACE_STORE_H
 
@@ -16,8 +19,12 @@
 struct store {
     struct file_header *header; /* NULL until store_start */
     uint64_t start_ticks, start_ns;
+    size_t ring_size;
+    pid_t pid;
+    bool is_detached, is_loss_told;
 
     struct lock lock; /* guards the rest */
+    size_t size;      /* as in the header */
     struct mapping *mappings;
     struct depot mapping_depot;
     bool has_file;
@@ -38,6 +45,20 @@ void store_publish(struct store *store, const char *pattern, const char *directo
  * NULL. If the file can't grow, there are no more pages or marks, whose rings wrap sooner, and
  * other records get private memory. */
 void *store_add(struct store *store, struct file_segment shape);
+
+/* Whether `address` is in the store. Safe in a signal handler. */
+bool store_holds(const struct store *store, const void *address);
+
+/* Puts private zeroes in the place of the file, which is never written again. Writers may carry on
+ * meanwhile. False if out of memory. Safe in a signal handler. */
+bool store_detach(struct store *store);
+
+/* False if the store is detached, as it is here if the file has become something else. That costs
+ * one warning. Needs no lock. */
+bool store_is_intact(struct store *store);
+
+/* Detaches a child from its parent's file, silently. */
+void store_leave_to_parent(struct store *store);
 
 /* For a published store that has no path: its descriptor, or -1 with errno set. Needs no lock. */
 int store_descriptor(const struct store *store);
@@ -70,7 +91,7 @@ void store_abandon(struct store *store);
 /* Records found by index, in segments that double in size. Its user does the locking. */
 struct table {
     struct file_segment shape; /* of the newest segment; set `table`, `lane` and `record_size` */
-    uint32_t count;
+    uint32_t count;            /* every lower index has a record; may be read without the lock */
     char *segments[TABLE_SEGMENTS];
 };
 

@@ -36,7 +36,8 @@ $(RUNTIME_CLIENTS): $(BUILD)/tests/apps/runtime-%: $(BUILD)/debug/tests/apps/run
 	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) -o $@ $< $(RUNTIME_$*)
 
-DRIVER_CLIENTS := $(BUILD)/tests/apps/victim $(BUILD)/tests/apps/small_stack
+DRIVER_CLIENTS := $(BUILD)/tests/apps/victim $(BUILD)/tests/apps/small_stack \
+    $(BUILD)/tests/apps/bystander
 
 check-apps: $(DRIVER_CLIENTS)
 $(DRIVER_CLIENTS): $(BUILD)/tests/apps/%: $(BUILD)/debug/tests/apps/%.o $(BUILD)/sim/libcuda.so.1

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import select
 import shutil
 import signal
 import subprocess
@@ -309,3 +310,43 @@ def test_the_library_prints_its_own_summary_once_at_exit(preloaded, report):
     lines = preloaded(*program, trace="t", env={"GPUPOOL_LOG": "summary"}).stderr.splitlines()
     assert [line.split(": ")[1] for line in lines] == ["host", "trace"]
     assert report("t")["processes"][0]["state"] == "exited"
+
+
+def test_run_does_not_take_no_trace_for_no_memory(gpupool):
+    summary = gpupool("run", "env", "-i", sys.executable, "-c", "bytearray(99 << 20)").stderr
+    assert "may have allocated too little to record, run without the library" in summary
+
+
+def test_run_keeps_few_of_many_workers_traces_and_the_one_that_matters(gpupool, scratch):
+    script = """
+import ctypes, os, time
+for worker in range(300):
+    if not os.fork():
+        ctypes.CDLL(None).malloc((90 if worker == 150 else 20) << 20)
+        os._exit(0)
+    os.wait()
+while len(os.listdir(os.environ["GPUPOOL_TRACE"].replace("%%", "%"))) > 100:
+    time.sleep(0.01)
+os.kill(os.getpid(), 9)
+"""
+    options = {"env": {"TMPDIR": scratch}, "status": -9, "timeout": 60}
+    summary = gpupool("run", sys.executable, "-S", "-c", script, **options).stderr
+    assert "300 processes in all" in summary
+    kept = gpupool("report", "--json", re.search(r"gpupool report (.*)", summary)[1]).stdout
+    peaks = [process["memories"][0]["peak_live_bytes"] for process in json.loads(kept)["processes"]]
+    assert max(peaks) // MIB == 90
+
+
+def test_a_child_that_outlives_run_leaves_no_scratch(start, build, scratch):
+    script = "import os; print('ready', flush=True); os.fork() or (input(), bytearray(40 << 20))"
+    command = [build / "gpupool", "run", sys.executable, "-c", script]
+    process = start(*command, stderr=subprocess.PIPE)
+    assert process.wait(10) == 0
+    assert "can't write the trace" in process.communicate("\n", timeout=10)[1]
+    assert list(scratch.iterdir()) == []
+
+
+def test_run_holds_no_pipe_that_the_program_has_closed(start, build):
+    process = start(build / "gpupool", "run", "/bin/sh", "-c", "echo ready; exec >&-; read line")
+    assert select.select([process.stdout], [], [], 10)[0]
+    assert (process.stdout.read(), process.poll()) == ("", None)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/message.h"
 #include "tests/remove_tree.h"
 #include "trace/read/array.h"
 
@@ -31,6 +32,7 @@ void begin_tracing(const char *ring_size)
     setenv("GPUPOOL_TRACE_SIZE", ring_size, 1);
     said_descriptor = open(SAID_FILE, O_RDWR | O_CREAT | O_APPEND, 0600);
     ck_assert_int_eq(dup2(said_descriptor, STDERR_FILENO), STDERR_FILENO);
+    message_follow_stderr();
 }
 
 const char *said(void)

@@ -113,9 +113,11 @@ def test_a_copy_that_was_removed_is_made_again(fail, report):
 
 
 def test_a_probe_that_no_message_mentions_leaves_nothing(fail):
+    """The driver refuses all that it called free, as it does when its pool rounds a request up."""
     body = """
 free, total = ctypes.c_size_t(), ctypes.c_size_t()
 assert take(1) and cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
+cuda.gpusim_fail_named(b"cuMemAllocAsync", ctypes.c_uint64(-1), 2)
 assert cuda.cuMemAllocAsync(ctypes.byref(total), free, None) == 2
 assert len(os.listdir()) == 1 and take(1)
 """

@@ -36,12 +36,13 @@ all: $(LIBRARIES) $(BUILD)/gpupool
 # programs that run from the build; the files get their full version when they are installed.
 define link_library
 $(COMPILE) $(1) $(LDFLAGS) -shared -Wl,-soname,$(@F).$(MAJOR),-z,defs,-z,now,-z,nodelete \
-    -Wl,-Bsymbolic-functions -o $@ $^ -ldl
+    -Wl,-Bsymbolic-functions -o $@ $(filter %.o %.a,$^) -ldl
 ln -sf $(@F) $@.$(MAJOR)
 endef
 
-$(BUILD)/libgpupool.so: $(call objects,release,shim api process) $(BUILD)/release/core.a
-	$(call link_library,$(RELEASE))
+$(BUILD)/libgpupool.so: $(call objects,release,shim api process) $(BUILD)/release/core.a \
+    shim/preemptible.list
+	$(call link_library,$(RELEASE) -Xlinker --dynamic-list=shim/preemptible.list)
 
 $(BUILD)/libgpupool-api.so: $(call objects,api,standalone api process) $(BUILD)/api/core.a
 	$(call link_library,$(LOADABLE))

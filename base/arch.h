@@ -27,28 +27,31 @@ enum {
 /* The symbol version under which every glibc for this processor exports dlsym. */
 #define ARCH_DLSYM_VERSION "GLIBC_2.2.5"
 
-/* Defines the exported function `name`, of up to three arguments, as a jump to the function that
- * `choose` returns for those three and the caller's return address. The target sees that same
- * address. */
-#define ARCH_DEFINE_DISPATCHER(name, choose)           \
-    __asm__(".pushsection .text\n"                     \
-            ".globl " #name "\n"                       \
-            ".type " #name ", @function\n" #name ":\n" \
-            "    .cfi_startproc\n"                     \
-            "    endbr64\n"                            \
-            "    mov (%rsp), %rcx\n"                   \
-            "    push %rdi\n"                          \
-            "    push %rsi\n"                          \
-            "    push %rdx\n"                          \
-            "    .cfi_adjust_cfa_offset 24\n"          \
-            "    call " #choose "\n"                   \
-            "    pop %rdx\n"                           \
-            "    pop %rsi\n"                           \
-            "    pop %rdi\n"                           \
-            "    .cfi_adjust_cfa_offset -24\n"         \
-            "    jmp *%rax\n"                          \
-            "    .cfi_endproc\n"                       \
-            ".size " #name ", . - " #name "\n"         \
+/* Defines the exported function `name` as a jump to the function that `choose` returns. `choose`
+ * gets the first three arguments, the caller's return address, and the next two arguments. The
+ * target sees that same address, and every argument, none of which may be floating-point. */
+#define ARCH_DEFINE_DISPATCHER(name, choose)                    \
+    __asm__(".pushsection .text\n"                              \
+            ".globl " #name "\n"                                \
+            ".type " #name ", @function\n" #name ":\n"          \
+            "    .cfi_startproc\n"                              \
+            "    endbr64\n"                                     \
+            "    .irp saved, rax, rdi, rsi, rdx, rcx, r8, r9\n" \
+            "    push %\\saved\n"                               \
+            "    .cfi_adjust_cfa_offset 8\n"                    \
+            "    .endr\n"                                       \
+            "    mov %r8, %r9\n"                                \
+            "    mov %rcx, %r8\n"                               \
+            "    mov 56(%rsp), %rcx\n"                          \
+            "    call " #choose "\n"                            \
+            "    mov %rax, %r11\n"                              \
+            "    .irp saved, r9, r8, rcx, rdx, rsi, rdi, rax\n" \
+            "    pop %\\saved\n"                                \
+            "    .cfi_adjust_cfa_offset -8\n"                   \
+            "    .endr\n"                                       \
+            "    jmp *%r11\n"                                   \
+            "    .cfi_endproc\n"                                \
+            ".size " #name ", . - " #name "\n"                  \
             ".popsection")
 
 /* A counter that rises at a constant, unstated rate, and agrees between cores. */

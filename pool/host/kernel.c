@@ -24,8 +24,6 @@
 /* glibc too writes to every page of a smaller block that it clears or copies. */
 #define SMALLEST_SPARSE (128 * KIB)
 
-int (*kernel_madvise)(void *address, size_t size, int advice) = madvise;
-
 static uintptr_t map(uintptr_t hint, size_t size, int flags)
 {
     int saved_errno = errno;
@@ -47,7 +45,7 @@ static uintptr_t remap(uintptr_t address, size_t size, size_t new_size, int flag
 
 static bool advise(uintptr_t address, size_t size, int advice)
 {
-    int saved_errno = errno, result = load_relaxed(&kernel_madvise)((void *)address, size, advice);
+    int saved_errno = errno, result = madvise((void *)address, size, advice);
 
     errno = saved_errno;
     return result == 0;

@@ -55,7 +55,4 @@ size_t kernel_address_limit(void);
 /* Acts as a memory barrier in every thread of the process. False if the kernel refuses. */
 bool kernel_fence_all_threads(void);
 
-/* The madvise to call. A library that defines its own points this at the program's. */
-extern int (*kernel_madvise)(void *address, size_t size, int advice);
-
 #endif

@@ -2,8 +2,9 @@
  * to its next definition unchanged, and the heap takes note. */
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-#include "pool/host/kernel.h"
 #include "shim/host/route.h"
 #include "shim/symbols.h"
 
@@ -15,11 +16,11 @@
         load_relaxed(&next);                                           \
     })
 
-/* The heap's own calls would bind to the definition below, and miss a wrapper in front of it. */
-__attribute__((constructor)) static void find_first_madvise(void)
-{
-    store_relaxed(&kernel_madvise, (typeof(madvise) *)symbols_first("madvise"));
-}
+/* Called from dispatchers.c. */
+void *choose_madvise(void *address, size_t size, int advice);
+void *choose_mmap(void *address, size_t size, int protection, void *caller, int flags);
+void *choose_mmap64(void *address, size_t size, int protection, void *caller, int flags);
+void *choose_syscall(long number, void *address, size_t size, void *caller, int third, int fourth);
 
 /* Even a call that fails may have changed some of the pages. */
 static void note(const void *address, size_t size, enum alteration alteration)
@@ -44,13 +45,55 @@ static bool leaves_no_setting(int advice)
            (advice >= COLD && advice <= COLLAPSE);
 }
 
-EXPORT int madvise(void *address, size_t size, int advice)
+static void note_advice(const void *address, size_t size, int advice)
 {
     if (advice == MADV_HUGEPAGE || advice == MADV_NOHUGEPAGE)
         note(address, size, ALTERED_SIZE);
     else if (!leaves_no_setting(advice))
         note(address, size, ALTERED_OTHERWISE);
-    return NEXT(madvise)(address, size, advice);
+}
+
+static void note_mapping(const void *address, size_t size, int flags)
+{
+    if (flags & MAP_FIXED)
+        note(address, size, ALTERED_OTHERWISE);
+}
+
+__attribute__((used)) void *choose_madvise(void *address, size_t size, int advice)
+{
+    note_advice(address, size, advice);
+    return NEXT(madvise);
+}
+
+__attribute__((used)) void *choose_mmap(void *address, size_t size, int protection, void *caller,
+                                        int flags)
+{
+    (void)protection, (void)caller;
+    note_mapping(address, size, flags);
+    return NEXT(mmap);
+}
+
+__attribute__((used)) void *choose_mmap64(void *address, size_t size, int protection, void *caller,
+                                          int flags)
+{
+    (void)protection, (void)caller;
+    note_mapping(address, size, flags);
+    return NEXT(mmap64);
+}
+
+/* The C library has no function for mbind, so libnuma and everyone else come this way. */
+__attribute__((used)) void *choose_syscall(long number, void *address, size_t size, void *caller,
+                                           int third, int fourth)
+{
+    (void)caller;
+    if (number == SYS_madvise)
+        note_advice(address, size, third);
+    else if (number == SYS_mmap)
+        note_mapping(address, size, fourth);
+    else if (number == SYS_mbind || number == SYS_mprotect || number == SYS_pkey_mprotect ||
+             number == SYS_mlock || number == SYS_mlock2)
+        note(address, size, ALTERED_OTHERWISE);
+    return NEXT(syscall);
 }
 
 EXPORT int mprotect(void *address, size_t size, int protection)

@@ -15,7 +15,7 @@ MALLOC_FAMILY = {
 }
 LOADER_AND_FORK = {"dlopen", "dlmopen", "dlsym", "dlvsym", "__register_atfork"}
 PAGE_CALLS = {
-    *("madvise", "mprotect", "pkey_mprotect", "mlock", "mlock2"),
+    *("madvise", "mprotect", "pkey_mprotect", "mlock", "mlock2", "mmap", "mmap64", "syscall"),
     *("setrlimit", "setrlimit64", "prlimit", "prlimit64"),
 }
 SIGNALS_AND_STDERR = {

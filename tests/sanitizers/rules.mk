@@ -38,7 +38,7 @@ $(call objects,debug,base pool trace): $(BUILD)/debug/%: $(BUILD)/release/%
 # A sanitizer owns malloc, and calls dlsym, setrlimit and others before instrumented code can run.
 # So the library keeps those hooks to itself.
 HOOKS := *alloc *memalign *free *free*_sized reallocarray malloc_usable_size dl*sym dl*open \
-    __register_atfork madvise *mprotect mlock* *rlimit*
+    __register_atfork madvise mmap mmap64 syscall *mprotect mlock* *rlimit*
 $(addprefix $(BUILD)/release/shim/,host/malloc.o host/redirect.o host/fork.o host/page_calls.o \
     dispatchers.o): $(BUILD)/release/%.o: %.c
 	@mkdir -p $(@D)

@@ -1,5 +1,7 @@
 /* What a program did to a block's pages ends when it frees the block. */
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "tests/preload/host/support.h"
 
@@ -38,6 +40,50 @@ TEST(advice_about_forks_ends_at_the_free)
         expect_that(madvise(block + MIB, 4 * KIB, advice[i]), ==, 0);
         free(block);
         expect_a_plain_next_block();
+    }
+}
+
+TEST(advice_given_through_syscall_ends_at_the_free)
+{
+    char *block = aligned_block(SIZE);
+
+    expect_that(syscall(SYS_madvise, block + MIB, 4 * KIB, MADV_DONTFORK), ==, 0);
+    free(block);
+    expect_a_plain_next_block();
+}
+
+TEST(a_binding_to_a_node_ends_at_the_free)
+{
+    char *block = aligned_block(SIZE);
+    unsigned long nodes = 1;
+    int policy = -1;
+
+    if (syscall(SYS_mbind, block, SIZE, (long)MPOL_BIND, &nodes, 64L, 0L) != 0)
+        skip("this process may not bind memory");
+    free(block);
+    block = aligned_block(SIZE);
+    expect_that(syscall(SYS_get_mempolicy, &policy, NULL, 0L, block, (long)MPOL_F_ADDR), ==, 0);
+    expect_that(policy, ==, MPOL_DEFAULT);
+}
+
+TEST(a_file_mapped_over_a_block_is_left_alone_after_the_free)
+{
+    const int flags = MAP_SHARED | MAP_FIXED, writable = PROT_READ | PROT_WRITE;
+    int file = memfd_create("saved", 0);
+
+    expect_that(ftruncate(file, 2 * MIB), ==, 0);
+    for (int way = 0; way < 3; way++) {
+        char *block = aligned_block(SIZE), saved = 0;
+        void *mapped = way == 0   ? mmap(block, MIB, writable, flags, file, MIB)
+                       : way == 1 ? mmap64(block, MIB, writable, flags, file, MIB)
+                                  : (void *)syscall(SYS_mmap, block, MIB, (long)writable,
+                                                    (long)flags, (long)file, MIB);
+
+        expect(mapped == block);
+        block[8 * KIB] = 's';
+        free(block);
+        expect_a_plain_next_block();
+        expect(pread(file, &saved, 1, MIB + 8 * KIB) == 1 && saved == 's');
     }
 }
 

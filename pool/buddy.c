@@ -54,6 +54,7 @@ struct block *buddy_add_chunk(struct buddy *buddy, uintptr_t address, size_t siz
         return NULL;
     }
     list_append(&buddy->chunks, &chunk->link);
+    buddy->chunk_count++;
     buddy->reserved += size;
     return chunk->first;
 }
@@ -63,6 +64,7 @@ void buddy_remove_chunk(struct buddy *buddy, struct block *block)
     assert(!block->bins && block_spans_chunk(block));
 
     buddy->reserved -= block->size;
+    buddy->chunk_count--;
     list_remove(&block->chunk->link);
     depot_put(&buddy->chunk_records, block->chunk);
     depot_put(&buddy->block_records, block);
@@ -102,6 +104,7 @@ struct chunk *buddy_split_chunk(struct buddy *buddy, struct block *block)
                            .first = block->next,
                            .last = chunk->last};
     list_append(&buddy->chunks, &rest->link);
+    buddy->chunk_count++;
     chunk->size -= rest->size;
     chunk->last = block;
     block->next = rest->first->prev = NULL;
@@ -208,5 +211,5 @@ void buddy_clear(struct buddy *buddy)
     depot_clear(&buddy->block_records);
     depot_clear(&buddy->chunk_records);
     list_init(&buddy->chunks);
-    buddy->reserved = 0;
+    buddy->chunk_count = buddy->reserved = 0;
 }

@@ -16,6 +16,7 @@
 
 struct buddy {
     struct link chunks;
+    size_t chunk_count;
     size_t reserved; /* the bytes in all chunks */
     struct depot block_records, chunk_records;
 };

@@ -240,7 +240,7 @@ static bool is_worth_claiming(struct cache *cache, bool is_only_idle)
     return load_relaxed(&cache->state) == CACHE_OPEN || fingerprint != cache->collected_fingerprint;
 }
 
-static void collect(struct cache *cache, struct link *emptied)
+static void collect(struct cache *cache)
 {
     for (unsigned size_class = 1; size_class < CLASSES; size_class++) {
         const struct stack *stack = &cache->stacks[size_class];
@@ -248,7 +248,7 @@ static void collect(struct cache *cache, struct link *emptied)
         ptrdiff_t count = load_acquire(&stack->top) - first;
 
         if (count > 0) {
-            slabs_give_deferred(size_class, first, (unsigned)count, emptied);
+            slabs_give(size_class, first, (unsigned)count);
             cache->collected[size_class] += (uint8_t)count;
         }
     }
@@ -257,12 +257,12 @@ static void collect(struct cache *cache, struct link *emptied)
         count_in_use(-1);
 }
 
+/* The lock is held until the page heap has the emptied slabs. A second thread at the limit then
+ * waits for that memory, and isn't refused while it is on its way. */
 void caches_collect(const struct cache *own, bool is_only_idle)
 {
-    struct link emptied;
     bool has_claims = false;
 
-    list_init(&emptied);
     lock_acquire(&caches_lock);
     list_for_each (struct cache, cache, &caches, link) {
         if (cache != own && is_worth_claiming(cache, is_only_idle)) {
@@ -279,11 +279,10 @@ void caches_collect(const struct cache *own, bool is_only_idle)
 
         bool is_collectable = is_fenced && !load_acquire(&cache->is_busy);
         if (is_collectable)
-            collect(cache, &emptied);
+            collect(cache);
         store_release(&cache->state, is_collectable ? CACHE_COLLECTED : cache->state_before_claim);
     }
     lock_release(&caches_lock);
-    slabs_destroy(&emptied);
 }
 
 void caches_before_fork(void)

@@ -28,6 +28,11 @@
 #define SMALLEST_WIPED (256 * KIB)
 #define MOST_WIPED 512
 
+/* Each hole costs one of the 65,530 mappings that a process may have by default, and without one it
+ * can't start a thread or load a library. So beyond this many chunks, only large holes are made. */
+#define MANY_CHUNKS 16384
+#define LARGE_HOLE (4 * MIB)
+
 /* Takes the part of an idle span from `start` to `end` out of use. What is left keeps its age. With
  * no room for a record, more is taken. */
 static struct block *withhold(struct block *block, uintptr_t start, uintptr_t end)
@@ -121,15 +126,16 @@ static bool end_chunk_after(struct block *block)
     return true;
 }
 
-/* Unmaps the whole granules of a clean span. False if it has none, or there is no room for
- * records. */
+/* Unmaps the whole granules of a clean span. False if it has none, if they aren't worth a mapping,
+ * or if there is no room for records. */
 static bool unmap_clean(struct block *block, size_t granule)
 {
     struct arena *arena = arena_of(block);
     uintptr_t start = align_up(block->address, granule);
     size_t size = size_excess(align_down(block_end(block), granule), start);
 
-    if (!size)
+    if (!size || (block->prev && block->next && size < LARGE_HOLE &&
+                  page_heap.buddy.chunk_count >= MANY_CHUNKS))
         return false;
     bins_remove(block);
     if (start > block->address) {

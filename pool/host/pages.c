@@ -13,6 +13,10 @@
 /* From this size, moving a growing block's pages beats copying them. */
 #define SMALLEST_REMAPPED (32 * MIB)
 
+/* From this size glibc always maps a block afresh, so fresh pages are never slower than it is. */
+#define SMALLEST_SAMPLED (32 * MIB)
+#define SAMPLES 4
+
 /* A stretch of free spans. */
 struct run {
     size_t size, clean;
@@ -165,6 +169,21 @@ static struct block *place(enum arena_name name, size_t size, size_t alignment,
     return padded == size ? block : cut_aligned(block, size, alignment, makings->dirty_end);
 }
 
+/* Owners that each touch a few pages, but not the same ones, would in time make all of them
+ * resident. Returns true if the pages were that sparse, and now read as zero. */
+SLOW_PATH static bool discard_if_sparse(uintptr_t address, size_t size)
+{
+    size_t stride = align_down(size / SAMPLES, ARCH_PAGE);
+
+    if (page_heap.options.keep != KEEP_AUTO)
+        return false;
+    for (size_t i = 0; i < SAMPLES; i++)
+        if (kernel_is_dense(address + i * stride, ARCH_HUGE_PAGE))
+            return false;
+    huge_forget(address, size);
+    return kernel_discard(address, size);
+}
+
 __attribute__((flatten)) void *pages_allocate(enum arena_name name, size_t size, size_t alignment,
                                               bool is_zeroed)
 {
@@ -196,6 +215,8 @@ __attribute__((flatten)) void *pages_allocate(enum arena_name name, size_t size,
         return NULL;
 
     size_t reused = size_min(size_excess(makings.dirty_end, address), size);
+    if (unlikely(reused >= SMALLEST_SAMPLED) && discard_if_sparse(address, reused))
+        return (void *)address;
     if (likely(reused))
         huge_after_reuse(address, reused);
     else if (name == ARENA_SLABS)

@@ -165,12 +165,13 @@ static inline bool mark_free(struct slab *slab, uintptr_t address, uint64_t reci
     return true;
 }
 
-void slabs_give_deferred(unsigned size_class, void *const *blocks, unsigned count,
-                         struct link *emptied)
+void slabs_give(unsigned size_class, void *const *blocks, unsigned count)
 {
     uint64_t reciprocal = class_reciprocal(size_class);
     struct shelf *shelf = lock_shelf(size_class);
+    struct link emptied;
 
+    list_init(&emptied);
     shelf->free_count += count;
     for (unsigned i = 0; i < count; i++) {
         uintptr_t address = (uintptr_t)blocks[i];
@@ -185,26 +186,13 @@ void slabs_give_deferred(unsigned size_class, void *const *blocks, unsigned coun
             list_append(&shelf->slabs, &slab->link);
         } else if (unlikely(slab->free_count == slab->capacity)) {
             list_remove(&slab->link);
-            list_append(emptied, &slab->link);
+            list_append(&emptied, &slab->link);
             shelf->free_count -= slab->capacity;
         }
     }
     lock_release(&shelf->lock);
-}
-
-void slabs_destroy(struct link *emptied)
-{
-    list_for_each (struct slab, slab, emptied, link)
+    list_for_each (struct slab, slab, &emptied, link)
         destroy(slab);
-}
-
-void slabs_give(unsigned size_class, void *const *blocks, unsigned count)
-{
-    struct link emptied;
-
-    list_init(&emptied);
-    slabs_give_deferred(size_class, blocks, count, &emptied);
-    slabs_destroy(&emptied);
 }
 
 size_t slabs_bytes(void)

@@ -16,11 +16,6 @@ unsigned slabs_take(unsigned size_class, void **end, unsigned count);
 /* Takes blocks back, and gives the page heap each slab that this empties. */
 void slabs_give(unsigned size_class, void *const *blocks, unsigned count);
 
-/* The same in two steps, of which only the second reaches the page heap, and so the kernel. */
-void slabs_give_deferred(unsigned size_class, void *const *blocks, unsigned count,
-                         struct link *emptied);
-void slabs_destroy(struct link *emptied);
-
 /* The bytes of all slabs; cheap, and possibly stale. */
 size_t slabs_bytes(void);
 

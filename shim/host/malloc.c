@@ -119,6 +119,7 @@ FAST_PATH void *allocate_inside(size_t size, size_t alignment, bool is_zeroed, c
     if (unlikely(!block) && !(block = appeal(NULL, size, least, is_zeroed, caller)))
         return NULL;
     trace_new(block, size, caller);
+    sweeper_consider(caller);
     return block;
 }
 

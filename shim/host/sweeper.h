@@ -7,7 +7,8 @@
 
 #include <stdbool.h>
 
-/* Starts it if it is needed. Called after a free, with the address that the free returns to. */
+/* Starts it if it is needed. Called with the return address of each call that misses the thread's
+ * cache: an allocation too, since a small job's frees may all fit there. */
 void sweeper_consider(const void *caller);
 
 /* Called by each thread when it gets a cache, and when it exits with one. The sweeper is gone

@@ -71,6 +71,64 @@ TEST(the_limit_does_not_refuse_for_the_caches_of_idle_threads, .library_only = t
     expect(malloc(190 * MIB));
 }
 
+static void *allocate_with_the_others(void *barrier)
+{
+    pthread_barrier_wait(barrier);
+
+    void *block = malloc(24 * MIB);
+    expect(block);
+    return block;
+}
+
+static void allocate_all_at_once(void)
+{
+    pthread_barrier_t barrier;
+    pthread_t threads[8];
+
+    pthread_barrier_init(&barrier, NULL, COUNT_OF(threads));
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        threads[i] = start_thread(allocate_with_the_others, &barrier);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+}
+
+/* Each child inherits the full caches. Keeping no pages makes a collection slow. */
+TEST(the_limit_does_not_refuse_while_another_thread_collects, .library_only = true,
+     .environment = "GPUPOOL_HOST_LIMIT=200M GPUPOOL_HOST_KEEP=0")
+{
+    fill_caches();
+    for (int round = 0; round < 20; round++)
+        in_child(allocate_all_at_once);
+}
+
+/* Every free fits in the cache. */
+static void *do_little_then_sleep(void *barrier)
+{
+    void *blocks[8];
+
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = filled(i % 2 ? 50 * KIB : 60 * KIB, 'w');
+    pthread_barrier_wait(barrier);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        free(blocks[i]);
+    sem_wait(&may_end);
+    return NULL;
+}
+
+TEST(caches_that_never_overflowed_go_back_too, .library_only = true)
+{
+    static pthread_barrier_t barrier;
+    size_t before = resident_bytes();
+
+    pthread_barrier_init(&barrier, NULL, WORKERS + 1);
+    for (int i = 0; i < WORKERS; i++)
+        start_thread(do_little_then_sleep, &barrier);
+    pthread_barrier_wait(&barrier);
+    for (int i = 0; i < 600 && resident_bytes() >= before + 12 * MIB; i++)
+        usleep(100000);
+    expect_that(resident_bytes(), <, before + 12 * MIB);
+}
+
 TEST(idle_caches_and_pages_go_back_while_every_thread_sleeps, .library_only = true)
 {
     size_t before = fill_caches();

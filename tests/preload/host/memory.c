@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include "tests/preload/host/support.h"
 
@@ -64,6 +63,20 @@ TEST(sparse_blocks_cost_only_their_touched_pages_even_after_dense_ones, .library
         expect_that(resident_bytes(), <, before + 12 * MIB);
         for (size_t i = 0; i < COUNT_OF(blocks); i++)
             free(blocks[i]);
+    }
+}
+
+TEST(a_large_block_touched_in_other_places_each_time_stays_sparse)
+{
+    size_t before = resident_bytes();
+
+    for (size_t offset = 0; offset < 256 * KIB; offset += 4 * KIB) {
+        char *block = malloc(128 * MIB);
+
+        expect(block);
+        touch_sparsely(block + offset, 127 * MIB);
+        expect_that(resident_bytes(), <, before + 4 * MIB);
+        free(block);
     }
 }
 
@@ -232,12 +245,33 @@ TEST(addresses_freed_between_live_blocks_make_room_under_a_later_limit, .library
     expect_room_for(210 * MIB);
 }
 
+static void *do_nothing(void *unused)
+{
+    return unused;
+}
+
+TEST(holes_under_a_limit_on_addresses_leave_mappings_for_the_program, .library_only = true)
+{
+    static void *blocks[140000];
+
+    expect_that(setrlimit(RLIMIT_AS, &(struct rlimit){10 * GIB, 10 * GIB}), ==, 0);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        if (!(blocks[i] = malloc(64 * KIB)))
+            skip("this machine doesn't overcommit enough");
+    for (size_t i = COUNT_OF(blocks); i > 0; i -= 2)
+        free(blocks[i - 2]);
+    pthread_join(start_thread(do_nothing, NULL), NULL);
+    for (size_t i = 1; i < COUNT_OF(blocks); i += 2)
+        free(blocks[i]);
+    expect_room_for(9 * GIB);
+}
+
 TEST(calloc_is_zero_over_locked_pages)
 {
     char *block = filled(8 * MIB, 'x');
 
     /* The library doesn't see this call, and so keeps the pages. */
-    if (syscall(SYS_mlock, block + MIB, 32 * KIB) != 0)
+    if (((typeof(mlock) *)glibc_function("mlock"))(block + MIB, 32 * KIB) != 0)
         skip("this process may not lock memory");
     free(block);
     malloc_trim(0);

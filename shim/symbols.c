@@ -60,21 +60,40 @@ ElfW(Sym) * symbols_entry(const struct symbols *symbols, const char *name, const
     return NULL;
 }
 
+/* A library may have a name only in the older version that programs are bound to, as glibc's
+ * libc_malloc_debug.so has malloc. */
 static void *find_in(const struct link_map *library, const char *name, bool needs_version)
 {
     struct symbols symbols = symbols_of(library);
+    const ElfW(Sym) *found = NULL;
 
     for (const ElfW(Sym) *entry = NULL; (entry = symbols_entry(&symbols, name, entry));) {
         unsigned version =
             symbols.versions ? symbols.versions[entry - symbols.table] : VER_NDX_GLOBAL;
-        void *address = (void *)(symbols.bias + entry->st_value);
 
-        if ((version & HIDDEN_VERSION) || (needs_version && version <= VER_NDX_GLOBAL))
-            continue;
-        return ELF64_ST_TYPE(entry->st_info) == STT_GNU_IFUNC ? ((void *(*)(void))address)()
-                                                              : address;
+        if ((!needs_version || version > VER_NDX_GLOBAL) && (!found || !(version & HIDDEN_VERSION)))
+            found = entry;
     }
-    return NULL;
+    if (!found)
+        return NULL;
+
+    void *address = (void *)(symbols.bias + found->st_value);
+    return ELF64_ST_TYPE(found->st_info) == STT_GNU_IFUNC ? ((void *(*)(void))address)() : address;
+}
+
+/* The GNU hash table leaves out the undefined entries, which come first. */
+bool symbols_imports(const struct link_map *library, const char *name)
+{
+    struct symbols symbols = symbols_of(library);
+    const uint32_t *header = symbols.gnu_hashes ? symbols.gnu_hashes : symbols.old_hashes;
+
+    if (!header || !symbols.table || !symbols.names)
+        return false;
+    for (uint32_t index = 1; index < header[1]; index++)
+        if (symbols.table[index].st_shndx == SHN_UNDEF &&
+            text_equals(symbols.names + symbols.table[index].st_name, name))
+            return true;
+    return false;
 }
 
 void *symbols_in(const struct link_map *library, const char *name)

@@ -24,8 +24,11 @@ struct symbols symbols_of(const struct link_map *library);
  * one for each of its versions. */
 ElfW(Sym) * symbols_entry(const struct symbols *symbols, const char *name, const ElfW(Sym) * after);
 
-/* The address of the default version of `name` in `library`, or NULL. */
+/* The address of `name` in `library`, in its default version if it has one; or NULL. */
 void *symbols_in(const struct link_map *library, const char *name);
+
+/* Whether `library` refers to `name`, even weakly, and leaves it to another to define. */
+bool symbols_imports(const struct link_map *library, const char *name);
 
 /* The first library that defines `name`, and the first after this one; or NULL. */
 const struct link_map *symbols_first_home(const char *name);

@@ -7,6 +7,7 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "pool/host/heap.h"
+#include "pool/sizing.h"
 #include "shim/host/next.h"
 #include "shim/loader.h"
 #include "shim/symbols.h"
@@ -20,6 +21,16 @@ static bool has_limit(void)
     return limit_bytes(process_options()->host.limit, SIZE_LARGEST) < SIZE_LARGEST;
 }
 
+/* Whether the user has set anything that only the heap can honour. */
+static bool is_heap_asked_for(void)
+{
+    const struct options *options = process_options();
+    const char *pool = getenv(OPTION_PREFIX "POOL");
+
+    return (pool && *pool) || has_limit() || sizing_is_set(&options->host) ||
+           options->host.keep != KEEP_AUTO || options->huge_pages != HUGE_PAGES_AUTO;
+}
+
 static bool is_preloaded(const struct link_map *library)
 {
     const char *list = getenv("LD_PRELOAD"), *name = basename(library->l_name);
@@ -27,7 +38,8 @@ static bool is_preloaded(const struct link_map *library)
     return list && *name && strstr(list, name);
 }
 
-/* Whether the program, or a library that comes before the C library, was linked to `needed`. */
+/* Whether the program, or a library that comes before the C library, was linked to `needed`.
+ * Some code isn't, but frees with sdallocx if anyone defines it. */
 static bool is_linked(const struct link_map *needed)
 {
     const struct link_map *libc = symbols_libc();
@@ -36,6 +48,8 @@ static bool is_linked(const struct link_map *needed)
     for (const struct link_map *user = _r_debug.r_map; user != libc; user = user->l_next) {
         const char *names = symbols_of(user).names;
 
+        if (symbols_in(needed, "sdallocx") && symbols_imports(user, "sdallocx"))
+            return true;
         for (const ElfW(Dyn) *entry = user->l_ld; names && entry->d_tag != DT_NULL; entry++)
             if (entry->d_tag == DT_NEEDED &&
                 text_starts_with(name, basename(names + entry->d_un.d_val)))
@@ -44,23 +58,26 @@ static bool is_linked(const struct link_map *needed)
     return !is_preloaded(needed);
 }
 
-/* A program that wasn't linked to an allocator seldom calls its own functions, so there a limit,
- * which only the heap can keep, is worth that risk. */
+/* A program that wasn't linked to an allocator seldom calls its own functions, but a library that
+ * it loads later may. So the heap serves there only if the user asks for it. */
 bool neighbours_need_malloc(void)
 {
     const struct allocators *all = allocators();
 
     return all->next_kind == NEXT_SANITIZER ||
-           (all->next_kind == NEXT_EXTENDED && (!has_limit() || is_linked(all->next_home)));
+           (all->next_kind == NEXT_EXTENDED && (!is_heap_asked_for() || is_linked(all->next_home)));
 }
 
-/* What comes first may be only a wrapper. */
+/* What comes first may be only a wrapper. So may glibc's libc_malloc_debug.so, which has mcheck,
+ * but that reads glibc's header before a block. */
 bool neighbours_have_malloc(void)
 {
     const struct allocator *first = &allocators()->first;
 
     if (loader_is_ours(first->malloc))
         return false;
+    if (symbols_in(symbols_first_home("malloc"), "mcheck"))
+        return true;
 
     void *block = first->malloc(1);
     bool is_foreign = block && !heap_owns(block);
@@ -83,6 +100,11 @@ void neighbours_explain(bool is_in_front)
         message(LOG_WARN,
                 "%s serves malloc, so host memory is neither pooled nor traced; take it out of "
                 "LD_PRELOAD, or leave host out of GPUPOOL_POOL",
+                name);
+    else if (!is_linked(home))
+        message(LOG_WARN,
+                "%s serves malloc, so host memory is not pooled; take it out of LD_PRELOAD, or "
+                "choose with GPUPOOL_POOL=device,async,host or GPUPOOL_POOL=device,async",
                 name);
     else
         message(LOG_WARN,

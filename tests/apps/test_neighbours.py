@@ -105,12 +105,40 @@ def test_an_allocator_with_functions_of_its_own_keeps_malloc(make, preloaded, li
 
 
 @pytest.mark.parametrize("name", ALLOCATORS)
-def test_a_limit_takes_malloc_from_an_allocator_that_is_only_preloaded(
+def test_a_host_setting_takes_malloc_from_an_allocator_that_is_only_preloaded(
     make, preloaded, library, name
 ):
-    variables = {"LD_PRELOAD": f"{library} {installed(name)}", "GPUPOOL_HOST_LIMIT": "1G"}
-    process = preloaded(make("job"), env=variables)
-    assert (process.stdout, process.stderr) == (SERVING, "")
+    job = make("job")
+    for setting in ("POOL=host", "HOST_LIMIT=1G", "HOST_KEEP=all", "HOST_INITIAL=64M"):
+        variable, value = f"GPUPOOL_{setting}".split("=")
+        process = preloaded(
+            job, env={"LD_PRELOAD": f"{library} {installed(name)}", variable: value}
+        )
+        assert (process.stdout, process.stderr) == (SERVING, "")
+
+
+def test_a_weak_reference_to_sdallocx_counts_as_linking(make, preloaded, library):
+    source = """
+        #include <stdlib.h>
+        __attribute__((weak)) void sdallocx(void *, size_t, int);
+        int main(void) { if (sdallocx) sdallocx(malloc(100), 100, 0); }"""
+    variables = {"LD_PRELOAD": f"{library} {installed('libjemalloc.so.2')}"}
+    process = preloaded(make("job", source=source), env=variables | {"GPUPOOL_HOST_LIMIT": "1G"})
+    assert "serves malloc" in process.stderr
+
+
+@pytest.mark.parametrize("pool", ["host", "none"])
+@pytest.mark.parametrize("check", ["0", "3"])
+def test_glibcs_debugging_allocator_works_in_either_order(make, preloaded, library, check, pool):
+    job, other = make("job"), installed("libc_malloc_debug.so.0")
+    for order in (f"{other} {library}", f"{library} {other}"):
+        preloaded(job, env={"LD_PRELOAD": order, "MALLOC_CHECK_": check, "GPUPOOL_POOL": pool})
+
+
+def test_the_heaps_page_calls_go_through_the_loaders_table(run, library):
+    """UCX can hook them by patching it."""
+    slots = re.findall(r"(?:GLOB_DAT|JUMP_SLOT) +\w+ +(\w+)", run("readelf", "-rW", library).stdout)
+    assert {"madvise", "mmap", "mremap", "munmap"} <= set(slots)
 
 
 @pytest.mark.parametrize("name", ALLOCATORS)
@@ -140,7 +168,7 @@ def test_every_call_that_we_make_may_be_wrapped_by_code_that_allocates(
     imports = re.findall(
         r" FUNC +GLOBAL +\w+ +UND ([a-z]\w+)", run("readelf", "-sW", library).stdout
     )
-    names = {n for n in imports if "printf" not in n} | {"madvise", "mprotect"}
+    names = {n for n in imports if "printf" not in n} | {"madvise", "mmap", "mprotect", "syscall"}
     assert {"mmap", "memcpy", "open"} <= names
     source = WRAPPER + "".join(f"WRAP({name})\n" for name in sorted(names))
     variables = {"GPUPOOL_HOST_LIMIT": "90%", "GPUPOOL_HOST_KEEP": "bad", "GPUPOOL_STACKS": "full"}

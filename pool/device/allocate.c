@@ -226,7 +226,32 @@ FAST_PATH bool may_pool(const struct request *request, const struct context *con
            request->origin.role != ORIGIN_BYPASSED && !context->facts.green;
 }
 
-/* During a capture, only the driver knows whether this thread may make the call. */
+/* During a capture, only the driver knows whether this thread may make the call. But no chunk can
+ * go back then, so the pool serves what the driver has no room for. */
+static CUresult attempt_in_capture(struct job *job)
+{
+    CUresult result = forward_attempt(job);
+
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+        job->supply = supply_for_context(job->context);
+        result = reuse_ready(job) ? CUDA_SUCCESS : result;
+        job->supply = NULL;
+    }
+    return result;
+}
+
+SLOW_PATH static CUresult allocate_in_capture_and_unlock(struct request *request,
+                                                         struct context *context)
+{
+    struct job job = {request, context->device, context, .size = pool_round(request->size)};
+    CUresult result = job_run(&job, attempt_in_capture);
+
+    if (job.piece)
+        result = hand_out(request, context, supply_for_context(context), NULL, job.piece, false);
+    lock_release(&job.device->lock);
+    return result;
+}
+
 FAST_PATH CUresult allocate_now(struct request *request)
 {
     CUcontext handle;
@@ -237,8 +262,9 @@ FAST_PATH CUresult allocate_now(struct request *request)
 
     bool is_pooled =
         request->kind == MEMORY_SYNC && may_pool(request, context, SERVE_DEVICE) &&
-        !capture_is_underway() &&
         (request->origin.role != ORIGIN_CACHE || sizing_is_set(context->device->sizing));
+    if (is_pooled && capture_is_underway())
+        return allocate_in_capture_and_unlock(request, context);
     return allocate_and_unlock(request, context, NULL,
                                is_pooled ? supply_for_context(context) : NULL);
 }

@@ -4,7 +4,7 @@
 
 static struct {
     struct lock lock;    /* no other is taken under it */
-    struct map live;     /* from each created stream to its context */
+    struct map live;     /* from each created stream, or thread's key, to its context */
     struct map departed; /* from a context to the number of its latest departure */
     uintptr_t departures;
     unsigned threads;
@@ -43,22 +43,35 @@ CUresult devices_create_stream(const CUstream *stream, unsigned flags, const str
     return CUDA_SUCCESS;
 }
 
-void blocking_count_thread(int change)
+static void depart_and_unlock(CUcontext context)
+{
+    if (context) {
+        store_relaxed(&blocking.departures, blocking.departures + 1);
+        blocking.has_lost_count |=
+            !map_put(&blocking.departed, (uintptr_t)context, (void *)blocking.departures);
+    }
+    recount_and_unlock();
+}
+
+void blocking_add_thread(uintptr_t key, CUcontext context)
 {
     lock_acquire(&blocking.lock);
-    blocking.threads += change;
+    blocking.threads++;
+    blocking.has_lost_count |= context && !map_put(&blocking.live, key, context);
     recount_and_unlock();
+}
+
+void blocking_remove_thread(uintptr_t key)
+{
+    lock_acquire(&blocking.lock);
+    blocking.threads--;
+    depart_and_unlock(map_remove(&blocking.live, key));
 }
 
 void blocking_depart(CUcontext context)
 {
-    if (!context)
-        return;
     lock_acquire(&blocking.lock);
-    store_relaxed(&blocking.departures, blocking.departures + 1);
-    blocking.has_lost_count |=
-        !map_put(&blocking.departed, (uintptr_t)context, (void *)blocking.departures);
-    recount_and_unlock();
+    depart_and_unlock(context);
 }
 
 void blocking_see_off(CUstream stream)

@@ -12,8 +12,11 @@
 /* The stream is about to be destroyed. This one calls the driver, so no lock may be held. */
 void blocking_see_off(CUstream stream);
 
-/* A thread has begun to use its per-thread stream (1), or has ended (-1). */
-void blocking_count_thread(int change);
+/* The thread with this key has begun to use its per-thread stream, in `context` or in none. */
+void blocking_add_thread(uintptr_t key, CUcontext context);
+
+/* That thread has ended, and may have left work in that context, unless it has ended too. */
+void blocking_remove_thread(uintptr_t key);
 
 /* A blocking stream of `context`, which may be NULL, has gone and may have left work. */
 void blocking_depart(CUcontext context);

@@ -1,5 +1,12 @@
 #include "pool/device/capture.h"
 
+#include "pool/device/mempool.h"
+#include "pool/device/range.h"
+#include "pool/device/supply.h"
+
+/* Enough that a program which captures at every step still has its small blocks pooled. */
+#define KEPT_IN_CAPTURE (64 * MIB)
+
 struct member {
     struct member *next;
     struct context_facts context;
@@ -152,10 +159,45 @@ static void finish_arriving(struct member *member, bool stays, enum member_state
     tidy_and_unlock(stays ? NULL : member);
 }
 
+/* The idle bytes of `supply` that should go back now, because during a capture they can't. What the
+ * user sized stays, and so does what the default pool reports as reserved. */
+static size_t surplus_of(const struct supply *supply)
+{
+    if (supply->pool.is_arena || pool_idle(&supply->pool) <= KEPT_IN_CAPTURE)
+        return 0;
+    if (supply->pool.has_ranges)
+        return size_excess(mempool_unreported(supply->device), KEPT_IN_CAPTURE);
+    return supply->context ? pool_idle(&supply->pool) - KEPT_IN_CAPTURE : 0;
+}
+
+/* A busy context keeps its chunks: cuMemFree would wait, and the program's call would not have. */
+static void release_surplus(struct device *device)
+{
+    bool has_surplus = false;
+
+    lock_acquire(&device->lock);
+    list_for_each (struct supply, supply, &device->supplies, link)
+        has_surplus |= surplus_of(supply) > 0;
+    if (has_surplus) {
+        struct relaxation relaxation = visit_begin(device);
+
+        list_for_each (struct supply, supply, &device->supplies, link)
+            if (supply->pool.has_ranges)
+                range_release(device, surplus_of(supply));
+            else if (surplus_of(supply) && context_catch_up_users(supply->context, ONLY_ASK))
+                supply_trim(supply, KEPT_IN_CAPTURE);
+        visit_end(device, relaxation);
+    }
+    lock_release(&device->lock);
+}
+
 CUresult devices_begin_capture(CUstream stream, const struct call *call)
 {
     struct member *member;
 
+    for_each_device (device)
+        if (!device_is_pinned(device))
+            release_surplus(device);
     TRY(arrive(stream, &member));
     CUresult result = call->make(call);
     finish_arriving(member, result == CUDA_SUCCESS, MEMBER_ORIGIN);

@@ -31,12 +31,21 @@ void context_pop(bool was_pushed)
         (void)INSIST(DRIVER(cuCtxPopCurrent_v2)(&popped));
 }
 
+/* There is no guessing: a green context that passed for another would be named after its end. */
+static CUresult ask_if_green(CUgreenCtx *green)
+{
+    CUresult result = ASK(DRIVER(cuStreamGetGreenCtx)(CU_STREAM_LEGACY, green));
+
+    if (result == CUDA_SUCCESS || !DRIVER(cuStreamGetCtx_v2))
+        return result;
+    return ASK(DRIVER(cuStreamGetCtx_v2)(CU_STREAM_LEGACY, &(CUcontext){0}, green));
+}
+
 /* A capture bars the legacy stream only if it is on a blocking one, and green streams are not. */
 static CUresult ask_about_current(struct context_facts *facts)
 {
-    if (DRIVER(cuStreamGetGreenCtx) && !capture_takes_in(CU_STREAM_LEGACY) &&
-        !INSIST(DRIVER(cuStreamGetGreenCtx)(CU_STREAM_LEGACY, &facts->green)))
-        facts->green = NULL;
+    if (DRIVER(cuStreamGetGreenCtx) && !capture_takes_in(CU_STREAM_LEGACY))
+        TRY(ask_if_green(&facts->green));
     TRY(ASK(DRIVER(cuCtxGetDevice)(&facts->ordinal)));
     return devices.is_unwatched ? identity_enrol(facts) : CUDA_SUCCESS;
 }

@@ -237,7 +237,11 @@ static bool is_inactive(const struct ending *ending)
 /* A green context retains the primary one, and may have been the last to do so. */
 CUresult devices_destroy_green_context(CUgreenCtx green, const struct call *call)
 {
-    TRY(end(&(struct ending){.green = green, .primary = NO_DEVICE, .call = call}));
+    CUcontext handle = NULL;
+
+    if (green && DRIVER(cuCtxFromGreenCtx))
+        (void)INSIST(DRIVER(cuCtxFromGreenCtx)(&handle, green));
+    TRY(end(&(struct ending){handle, green, NO_DEVICE, .call = call}));
     lock_acquire(&lifetime_lock);
     for (CUdevice device = 0; device < MOST_DEVICES; device++) {
         struct ending ending = {.handle = primaries[device].handle, .primary = device};

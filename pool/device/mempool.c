@@ -163,8 +163,12 @@ static size_t reserved_now(const struct device *device, size_t by_driver)
 {
     if (is_sized(device))
         return by_driver + device->async_use.pooled;
-    return size_excess(by_driver + (device->range ? pool_reserved(&device->async.pool) : 0),
-                       mempool_unreported(device));
+
+    /* A range holds synchronous blocks too, which a program would take for the pool's spare room.
+     */
+    size_t in_range =
+        device->range ? pool_free_bytes(&device->async.pool) + device->async_use.pooled : 0;
+    return size_excess(by_driver + in_range, mempool_unreported(device));
 }
 
 /* The driver's high and ours may be from different moments, so they can't be added. Unlocks. */

@@ -10,7 +10,6 @@
 #define MOST_WAITS 8
 
 static __thread uintptr_t thread_key;
-static __thread CUcontext first_context; /* where it first used its per-thread stream */
 static pthread_key_t thread_exit;
 
 /* Each free on a per-thread stream has its fence already, so this needs no driver. */
@@ -30,8 +29,7 @@ static void retire_streams_of_thread(void *key)
         }
         lock_release(&device->lock);
     }
-    blocking_depart(first_context);
-    blocking_count_thread(-1);
+    blocking_remove_thread((uintptr_t)key);
     thread_key = 0;
 }
 
@@ -46,9 +44,11 @@ uintptr_t stream_key_of_thread(void)
     static uintptr_t last_key = (uintptr_t)CU_STREAM_PER_THREAD;
 
     if (unlikely(!thread_key)) {
+        CUcontext context = NULL;
+
         thread_key = __atomic_add_fetch(&last_key, 1, __ATOMIC_RELAXED);
-        blocking_count_thread(1);
-        (void)context_current(&first_context);
+        (void)context_current(&context);
+        blocking_add_thread(thread_key, context);
         pthread_once(&once, watch_thread_exits);
         pthread_setspecific(thread_exit, (void *)thread_key);
     }

@@ -1,6 +1,6 @@
 #include "pool/device/survey.h"
 
-#include "pool/device/context.h"
+#include "pool/device/capture.h"
 #include "pool/device/ipc.h"
 #include "pool/device/mempool.h"
 
@@ -74,16 +74,19 @@ size_t devices_total(size_t total)
     return size_min(total, limit_bytes(devices.options->device.limit, total));
 }
 
-/* What lies between live blocks serves only requests that fit there, so it doesn't count. An arena
- * is the exception: the user made it for the program to allocate from. */
+/* What lies between live blocks serves only requests that fit there, so it doesn't count. Nor does
+ * what a capture keeps from going back. An arena is the exception: the user made it for the program
+ * to allocate from. */
 static size_t idle_bytes(const struct device *device)
 {
-    size_t bytes = mempool_unreported(device);
+    bool is_range_held = device->range && !device->async.pool.is_arena && capture_is_underway();
+    size_t bytes = is_range_held ? 0 : mempool_unreported(device);
 
     list_for_each (struct supply, supply, &device->supplies, link)
-        if (supply->context)
-            bytes += supply->pool.is_arena ? pool_free_bytes(&supply->pool)
-                                           : pool_idle_chunk_bytes(&supply->pool);
+        if (supply->context && supply->pool.is_arena)
+            bytes += pool_free_bytes(&supply->pool);
+        else if (supply->context && !context_has_capturing_user(supply->context))
+            bytes += pool_idle_chunk_bytes(&supply->pool);
     return bytes;
 }
 

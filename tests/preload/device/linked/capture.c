@@ -250,3 +250,62 @@ TEST(a_free_during_a_capture_for_graphics_breaks_nothing)
     ok(end(stream));
     expect(is_pooled(new_block(SMALL)) == under_library());
 }
+
+#define CACHED_BLOCKS 6
+#define CACHED (100 * MIB)
+
+/* Leaves most of a device of 1 GiB idle in the pool, which by then has learnt to keep it. */
+static void leave_memory_idle(void)
+{
+    CUdeviceptr blocks[CACHED_BLOCKS];
+
+    use_device(0);
+    (void)SIMULATOR(gpusim_calls);
+    for (int round = 0; round < 2; round++) {
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            blocks[i] = new_block(CACHED);
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            ok(cuMemFree(blocks[i]));
+    }
+}
+
+static CUstream begin_relaxed_capture(void)
+{
+    CUstream stream = new_stream();
+
+    ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    return stream;
+}
+
+TEST(idle_memory_serves_a_larger_request_during_a_capture, "GPUSIM_MEMORY=1G")
+{
+    leave_memory_idle();
+    CUstream stream = begin_relaxed_capture();
+
+    new_block(900 * MIB);
+    end_and_launch(stream);
+}
+
+TEST(idle_memory_of_a_busy_context_serves_requests_during_a_capture, "GPUSIM_MEMORY=1G")
+{
+    leave_memory_idle();
+    struct stall held = stall(new_stream());
+    CUstream stream = begin_relaxed_capture();
+
+    for (int i = 0; i < CACHED_BLOCKS - 1; i++)
+        new_block(CACHED);
+    new_block(free_bytes());
+    lift(held);
+    ok(cuStreamEndCapture(stream, &(CUgraph){0}));
+}
+
+TEST(an_arena_serves_requests_during_a_capture, "GPUSIM_MEMORY=1G GPUPOOL_FRACTION=0.9")
+{
+    use_device(0);
+    (void)SIMULATOR(gpusim_calls);
+    new_block(SMALL);
+    CUstream stream = begin_relaxed_capture();
+
+    new_block(500 * MIB);
+    end_and_launch(stream);
+}

@@ -56,20 +56,12 @@ TEST(contexts_of_one_device_keep_their_own_blocks_and_events)
 
 TEST(allocations_in_a_green_context_are_forwarded, "GPUSIM_DRIVER_VERSION=12080")
 {
-    CUdevResource whole, part;
-    CUdevResourceDesc description;
-    CUgreenCtx green;
     CUcontext context, primary = use_device(0);
     CUstream stream;
-    unsigned count = 1;
 
     CUdeviceptr pooled = new_async_block(SMALL, NULL);
     ok(cuCtxSynchronize());
-    ok(cuDeviceGetDevResource(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
-    ok(cuDevSmResourceSplitByCount(&part, &count, &whole, NULL, 0, 8));
-    ok(cuDevResourceGenerateDesc(&description, &part, 1));
-    ok(cuGreenCtxCreate(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
-    ok(cuCtxFromGreenCtx(&context, green));
+    CUgreenCtx green = new_green_context(&context);
     ok(cuGreenCtxStreamCreate(&stream, green, CU_STREAM_NON_BLOCKING, 0));
     ok(cuCtxSetCurrent(context));
 

@@ -253,3 +253,13 @@ TEST(the_reserved_high_fits_in_the_device, "GPUSIM_MEMORY=1G")
     expect_that(ATTRIBUTE(RESERVED_MEM_HIGH), >=, 900 * MIB);
     expect_that(ATTRIBUTE(RESERVED_MEM_HIGH), <=, total);
 }
+
+/* ComfyUI takes what is reserved and not used for room that it can have. */
+TEST(synchronous_blocks_are_not_the_default_pools_spare_room)
+{
+    use_device(0);
+    new_async_block(SMALL, NULL);
+    new_block(LARGE);
+    expect_that(ATTRIBUTE(RESERVED_MEM_CURRENT), >=, SMALL);
+    expect_that(ATTRIBUTE(RESERVED_MEM_CURRENT), <, LARGE);
+}

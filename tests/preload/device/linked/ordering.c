@@ -309,3 +309,35 @@ TEST(blocking_streams_cost_events_only_until_they_and_their_work_are_gone, .libr
     ok(cuCtxSynchronize());
     expect(!does_a_legacy_free_cost_an_event());
 }
+
+static void use_per_thread_stream_in_own_context(void *unused)
+{
+    CUcontext context = new_context(0);
+
+    (void)unused;
+    ok(cuStreamSynchronize(CU_STREAM_PER_THREAD));
+    ok(cuCtxDestroy(context));
+}
+
+TEST(a_thread_that_outlives_its_context_costs_no_events, .library_only = true)
+{
+    use_device(0);
+    on_new_thread(use_per_thread_stream_in_own_context, NULL);
+    expect(!does_a_legacy_free_cost_an_event());
+}
+
+TEST(blocking_streams_cost_no_events_after_their_green_context, .library_only = true)
+{
+    CUcontext context, primary = use_device(0);
+
+    (void)SIMULATOR(gpusim_calls);
+    CUgreenCtx green = new_green_context(&context);
+    ok(cuCtxSetCurrent(context));
+    CUstream stream = new_blocking_stream();
+    struct stall held = stall(stream);
+    ok(cuStreamDestroy(stream));
+    lift(held);
+    ok(cuCtxSetCurrent(primary));
+    ok(cuGreenCtxDestroy(green));
+    expect(!does_a_legacy_free_cost_an_event());
+}

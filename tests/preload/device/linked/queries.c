@@ -247,3 +247,22 @@ TEST(a_call_does_not_fail_because_a_query_of_ours_did)
     keep_refusing("cuCtxGetDevice");
     ok(cuMemFree(new_block(SMALL)));
 }
+
+TEST(a_green_context_is_not_taken_for_another_when_a_query_fails)
+{
+    CUcontext context, primary = use_device(0);
+
+    keep_refusing("cuStreamGetGreenCtx");
+    expect(is_pooled(new_block(SMALL)) == under_library());
+    for (int round = 0; round < 2; round++) {
+        CUgreenCtx green = new_green_context(&context);
+
+        ok(cuCtxSetCurrent(context));
+        CUdeviceptr block = new_block(SMALL);
+        expect(!is_pooled(block));
+        ok(cuCtxSetCurrent(primary));
+        ok(cuGreenCtxDestroy(green));
+        ok(cuMemFree(block));
+        keep_refusing("cuStreamGetCtx");
+    }
+}

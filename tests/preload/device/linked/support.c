@@ -67,6 +67,21 @@ CUcontext new_context(CUdevice device)
     return context;
 }
 
+CUgreenCtx new_green_context(CUcontext *context)
+{
+    CUdevResource whole, part;
+    CUdevResourceDesc description;
+    CUgreenCtx green;
+    unsigned count = 1;
+
+    ok(cuDeviceGetDevResource(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
+    ok(cuDevSmResourceSplitByCount(&part, &count, &whole, NULL, 0, 8));
+    ok(cuDevResourceGenerateDesc(&description, &part, 1));
+    ok(cuGreenCtxCreate(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+    ok(cuCtxFromGreenCtx(context, green));
+    return green;
+}
+
 CUdeviceptr new_async_block(size_t size, CUstream stream)
 {
     CUdeviceptr block;

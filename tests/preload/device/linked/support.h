@@ -37,6 +37,7 @@ void needs_chunks(const char *reason);
 CUcontext use_second_device(void);
 
 CUcontext new_context(CUdevice device);
+CUgreenCtx new_green_context(CUcontext *context); /* on device 0 */
 CUdeviceptr new_async_block(size_t size, CUstream stream);
 
 CUmemoryPool default_pool(CUdevice device);

@@ -42,7 +42,7 @@ TEST(glibcs_reports_speak_of_the_heap_that_serves, .library_only = true,
 
     expect(malloc(100 * MIB) && malloc_info(0, file) == 0 && fclose(file) == 0);
     expect((total = strstr(text, "\"current\" size=\"")));
-    expect_that(atol(total + strlen("\"current\" size=\"")), >=, 100 * MIB);
+    expect_that(strtol(total + strlen("\"current\" size=\""), NULL, 10), >=, 100 * MIB);
     malloc_stats();
 }
 

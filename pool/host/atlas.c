@@ -22,7 +22,7 @@ static bool add_leaf(size_t index)
 static void mark(uintptr_t address, size_t size, bool is_claimed)
 {
     for (uintptr_t end = address + size; address < end; address += TILE)
-        atlas_leaf(address)->is_claimed[atlas_tile(address)] = is_claimed;
+        store_relaxed(&atlas_leaf(address)->is_claimed[atlas_tile(address)], is_claimed);
 }
 
 bool atlas_claim(uintptr_t address, size_t size)

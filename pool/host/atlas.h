@@ -54,7 +54,7 @@ static inline bool atlas_is_claimed(uintptr_t address)
 {
     const struct atlas_leaf *leaf = atlas_leaf(address);
 
-    return leaf && leaf->is_claimed[atlas_tile(address)];
+    return leaf && load_relaxed(&leaf->is_claimed[atlas_tile(address)]);
 }
 
 FAST_PATH unsigned tag_class(uint32_t tag)

@@ -27,6 +27,11 @@ static uint8_t *reuses_of(uintptr_t page)
     return &atlas_leaf(page)->reuses[page % ATLAS_LEAF_BYTES / ARCH_HUGE_PAGE];
 }
 
+bool huge_is_collapsed(uintptr_t address)
+{
+    return atlas_is_claimed(address) && load_relaxed(reuses_of(address)) == COLLAPSED;
+}
+
 static bool is_due_a_look(uintptr_t page)
 {
     unsigned reuses = load_relaxed(reuses_of(page));
@@ -76,7 +81,7 @@ void huge_after_new_slab(uintptr_t address, size_t size)
     uintptr_t previous = align_down(address, ARCH_HUGE_PAGE) - ARCH_HUGE_PAGE;
 
     if (load_relaxed(&mode) == HUGE_PAGES_AUTO && middle - address < size &&
-        atlas_is_claimed(previous) && load_relaxed(reuses_of(previous)) != COLLAPSED)
+        atlas_is_claimed(previous) && !huge_is_collapsed(previous))
         collapse_if_dense(previous, previous, 0);
 }
 

@@ -24,6 +24,9 @@ void huge_after_new_slab(uintptr_t address, size_t size);
 /* For a block with a mapping of its own, which has just grown. */
 void huge_after_lengthening(uintptr_t address, size_t old_size, size_t size);
 
+/* Whether the heap has made a huge page at `address`, which may be any address at all. */
+bool huge_is_collapsed(uintptr_t address);
+
 /* For pages that went back to the kernel. */
 void huge_forget(uintptr_t address, size_t size);
 

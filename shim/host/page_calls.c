@@ -1,10 +1,11 @@
 /* The calls by which a program changes the heap's pages, or the room that they have. Each goes on
- * to its next definition unchanged, and the heap takes note. */
+ * to its next definition, and the heap takes note. */
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "pool/host/huge.h"
 #include "shim/host/route.h"
 #include "shim/symbols.h"
 
@@ -59,8 +60,30 @@ static void note_mapping(const void *address, size_t size, int flags)
         note(address, size, ALTERED_OTHERWISE);
 }
 
+/* The kernel breaks up a huge page when advice starts or ends inside it, even advice that asks for
+ * huge pages. NumPy gives that for every large array, so such an end is left out. */
+static int ask_for_huge_pages(void *address, size_t size, int advice)
+{
+    uintptr_t start = (uintptr_t)address, end = start + size;
+
+    if (huge_is_collapsed(end - 1))
+        end = align_down(end, ARCH_HUGE_PAGE);
+    if (huge_is_collapsed(start))
+        start = align_up(start, ARCH_HUGE_PAGE);
+    size = size_excess(end, start);
+    note_advice((void *)start, size, advice);
+    return NEXT(madvise)((void *)start, size, advice);
+}
+
+static bool is_valid_in_heap(uintptr_t address, size_t size)
+{
+    return address % ARCH_PAGE == 0 && size <= SIZE_LARGEST && atlas_is_claimed(address);
+}
+
 __attribute__((used)) void *choose_madvise(void *address, size_t size, int advice)
 {
+    if (advice == MADV_HUGEPAGE && !heap_entries && is_valid_in_heap((uintptr_t)address, size))
+        return ask_for_huge_pages;
     note_advice(address, size, advice);
     return NEXT(madvise);
 }

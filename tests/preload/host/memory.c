@@ -119,6 +119,24 @@ TEST(dense_pages_become_huge_when_they_are_reused, .library_only = true)
     expect_that(huge_bytes(), >, 0);
 }
 
+TEST(asking_for_huge_pages_breaks_none_up, .library_only = true)
+{
+    require_huge_pages();
+    burst(16 * MIB, 16 * MIB);
+    burst(16 * MIB, 16 * MIB);
+
+    size_t before = huge_bytes();
+    expect_that(before, >, 0);
+    for (size_t size = 3 * MIB; size < 16 * MIB; size += 2 * MIB) {
+        char *block = valloc(size);
+
+        expect(block && madvise(block + 1, size - 1, MADV_HUGEPAGE) != 0);
+        expect(madvise(block + 4 * KIB, size - 4 * KIB, MADV_HUGEPAGE) == 0);
+        free(block);
+    }
+    expect_that(huge_bytes(), >=, before);
+}
+
 TEST(huge_pages_on_uses_them_at_the_first_touch, .library_only = true,
      .environment = "GPUPOOL_HOST_HUGE_PAGES=on")
 {

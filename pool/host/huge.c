@@ -6,8 +6,8 @@
 /* The atlas counts the reuses of each 2 MiB, or has this once it is a huge page. */
 #define COLLAPSED UINT8_MAX
 
-/* A look costs a system call, so after the first few only one reuse in this many gets one. */
-#define FIRST_LOOKS 4
+/* Copying into a huge page costs about what this many reuses lose to misses in the TLB. Waiting
+ * that long spares the pages that soon go back to the kernel. */
 #define REUSES_PER_LOOK 128
 
 static enum huge_pages mode;
@@ -35,12 +35,12 @@ bool huge_is_collapsed(uintptr_t address)
 static bool is_due_a_look(uintptr_t page)
 {
     unsigned reuses = load_relaxed(reuses_of(page));
-    bool has_come_round = reuses == FIRST_LOOKS + REUSES_PER_LOOK;
 
     if (likely(reuses == COLLAPSED))
         return false;
-    store_relaxed(reuses_of(page), has_come_round ? FIRST_LOOKS : reuses + 1);
-    return reuses < FIRST_LOOKS || has_come_round;
+    reuses = (reuses + 1) % REUSES_PER_LOOK;
+    store_relaxed(reuses_of(page), reuses);
+    return reuses == 0;
 }
 
 static bool is_all_claimed(uintptr_t page)

@@ -46,12 +46,18 @@ static void touch_sparsely(char *block, size_t size)
         block[offset] = 1;
 }
 
+/* Enough uses for dense pages to be made huge. */
+static void reuse_often(size_t total, size_t size)
+{
+    for (int round = 0; round < 150; round++)
+        burst(total, size);
+}
+
 TEST(sparse_blocks_cost_only_their_touched_pages_even_after_dense_ones, .library_only = true)
 {
     char *blocks[200];
 
-    for (int round = 0; round < 3; round++)
-        burst(32 * MIB, 4 * MIB);
+    reuse_often(32 * MIB, 4 * MIB);
     malloc_trim(0);
 
     size_t before = resident_bytes();
@@ -110,20 +116,20 @@ static void require_huge_pages(void)
     munmap(mapping, 4 * MIB);
 }
 
-TEST(dense_pages_become_huge_when_they_are_reused, .library_only = true)
+TEST(dense_pages_become_huge_when_they_are_often_reused, .library_only = true)
 {
     require_huge_pages();
-    burst(16 * MIB, 16 * MIB);
+    for (int round = 0; round < 10; round++)
+        burst(16 * MIB, 16 * MIB);
     expect_that(huge_bytes(), ==, 0);
-    burst(16 * MIB, 16 * MIB);
+    reuse_often(16 * MIB, 16 * MIB);
     expect_that(huge_bytes(), >, 0);
 }
 
 TEST(asking_for_huge_pages_breaks_none_up, .library_only = true)
 {
     require_huge_pages();
-    burst(16 * MIB, 16 * MIB);
-    burst(16 * MIB, 16 * MIB);
+    reuse_often(16 * MIB, 16 * MIB);
 
     size_t before = huge_bytes();
     expect_that(before, >, 0);
@@ -151,8 +157,7 @@ TEST(huge_pages_off_never_uses_them, .library_only = true,
      .environment = "GPUPOOL_HOST_HUGE_PAGES=off")
 {
     require_huge_pages();
-    for (int round = 0; round < 3; round++)
-        burst(16 * MIB, 16 * MIB);
+    reuse_often(16 * MIB, 16 * MIB);
     expect_that(huge_bytes(), ==, 0);
 }
 
